@@ -1,24 +1,24 @@
 """Stream capture on CUDA and HIP: queued work becomes a graph that one call launches.
 
-CuPy refuses capture on ROCm, so both runtimes are called directly. Their functions differ only in name.
+CuPy refuses capture on ROCm, so both runtimes are called directly.
 """
 
 from __future__ import annotations
 
-import ctypes
-import functools
 import gc
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_int, c_ulonglong, c_void_p
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import cupy
-from cupy.cuda import driver, runtime
+from cupy.cuda import driver
 
 from distgpu._errors import Error
 from distgpu.backends._device import Event, Job, Stream
+from distgpu.backends._driver import call, function
+from distgpu.backends._early_start import start_early
 
 if TYPE_CHECKING:
     from distgpu.backends._cupy import CuPyDevice
@@ -32,23 +32,9 @@ _MOST_BRANCHES = 32
 """Streams in one capture. Further branches share them, and so run in turn."""
 
 
-@functools.cache
-def _function(name: str) -> Any:
-    if runtime.is_hip:
-        return ctypes.CDLL(driver.__file__)[f"hip{name}"]
-    return ctypes.CDLL("libcuda.so.1")[f"cu{name}{'_v2' * (name == 'StreamBeginCapture')}"]
-
-
-def _call(name: str, *arguments: Any) -> None:
-    if status := _function(name)(*arguments):
-        raise Error(str(driver.CUDADriverError(status)))
-
-
 def _capturing(stream: Stream) -> bool:
     state = c_int()
-    return (
-        not _function("StreamIsCapturing")(c_void_p(stream.native), byref(state)) and state.value == _ACTIVE
-    )
+    return not function("StreamIsCapturing")(c_void_p(stream.native), byref(state)) and state.value == _ACTIVE
 
 
 class _Handle(int):
@@ -84,20 +70,21 @@ class Captured:
         self._streams = [self._new_stream()]
         origin, graph, self._executable = c_void_p(self._streams[0].native), c_void_p(), c_void_p()
         with _no_collection(), cupy.cuda.using_allocator(self._pool.malloc):
-            _call("StreamBeginCapture", origin, _RELAXED)
+            call("StreamBeginCapture", origin, _RELAXED)
             try:
                 self._queue(jobs)
             except BaseException:
-                _function("StreamEndCapture")(origin, byref(graph))
+                function("StreamEndCapture")(origin, byref(graph))
                 raise
             else:
-                _call("StreamEndCapture", origin, byref(graph))
-                _call("GraphInstantiateWithFlags", byref(self._executable), graph, c_ulonglong(0))
+                call("StreamEndCapture", origin, byref(graph))
+                start_early(graph, device.waiting_functions, device.units)
+                call("GraphInstantiateWithFlags", byref(self._executable), graph, c_ulonglong(0))
             finally:
                 if graph:
-                    _function("GraphDestroy")(graph)
-        weakref.finalize(self, _function("GraphExecDestroy"), self._executable).atexit = False
-        self._launch = _function("GraphLaunch")
+                    function("GraphDestroy")(graph)
+        weakref.finalize(self, function("GraphExecDestroy"), self._executable).atexit = False
+        self._launch = function("GraphLaunch")
         self._launch.argtypes = [c_void_p, c_void_p]
 
     def _new_stream(self) -> Stream:

@@ -15,7 +15,7 @@ import numpy as np
 from cupy.cuda import driver, nvrtc, runtime
 
 from distgpu._errors import BadType, CompileError, OutOfMemory
-from distgpu.backends import _runtime_compiler
+from distgpu.backends import _early_start, _runtime_compiler
 from distgpu.backends._arguments import ArgumentBlock
 from distgpu.backends._buffer import Buffer, Library
 from distgpu.backends._capture import Captured
@@ -164,6 +164,7 @@ class CuPyDevice(Device):
         self.identity = f"{runtime.deviceGetPCIBusId(ordinal)} {facts.get('uuid', b'')[:16].hex()}".strip()
         self.units, self.lanes = facts["multiProcessorCount"], facts["warpSize"]
         self.int8_mma = not runtime.is_hip and facts["major"] >= 8
+        self.waiting_functions: set[int] = set()
         self.foreign_stream = functools.lru_cache(256)(functools.partial(_Stream, self))  # type: ignore[method-assign]
 
     @property
@@ -182,7 +183,15 @@ class CuPyDevice(Device):
 
     def load(self, binary: bytes) -> Callable[[str, str], Function]:
         with self.stream():
-            return functools.partial(_Function, driver.moduleLoadData(binary))
+            module, waits = driver.moduleLoadData(binary), _early_start.MARK in binary
+
+        def find(name: str, signature: str) -> Function:
+            found = _Function(module, name, signature)
+            if waits:
+                self.waiting_functions.add(found.handle)
+            return found
+
+        return find
 
     def bind(self) -> None:
         runtime.setDevice(self.ordinal)

@@ -17,6 +17,9 @@ _HOST_RUN = 4096
 _GPU_THREADS = 256
 _GPU_GROUPS = ((1 << 31) - 1, 65535, 65535)
 
+_READ_ONLY_LOAD = re.compile(r"restrict|__ldg|\.nc\b")
+"""Text that may lead to a load through a GPU's read-only cache: see early.h."""
+
 
 def _is_plain(code: str, parameters: Sequence[Parameter]) -> bool:
     """Whether the text shows that no variable lies in memory: none is subscripted or pointed to."""
@@ -64,6 +67,10 @@ def loop_source(
             )
             accessors.append(f"#define {parameter.name}({', '.join(indices)}) {parameter.name}[{offset}]\n")
     last_strides = [f"dg_{p.name}_stride{p.axes - 1} == 1" for p in parameters if p.axes]
+    # The user's defines come after the headers and end before the loop, which may use their names.
+    seen: set[Any] = set()
+    prelude = paste_includes('#include "prelude.h"', "prelude", seen=seen)
+    users = "\n".join([define_lines(defines), paste_includes(preamble, "preamble", seen=seen)])
     loop = {
         "DG_AXES": axes,
         "DG_ENTRY": f"dg_kernel_{name}",
@@ -71,16 +78,14 @@ def loop_source(
         "DG_PARAMETERS": "".join(f", {text}" for text in received),
         "DG_BODY(dg_i, dg_j, dg_k)": f"dg_body({', '.join([*['dg_i', 'dg_j', 'dg_k'][-axes:], *passed])})",
         "DG_PLAIN_BODY": _is_plain(" ".join([preamble, body, *map(str, defines.values())]), parameters),
+        "DG_READS_AHEAD": bool(_READ_ONLY_LOAD.search(users + body)),
         "DG_UNIT_STRIDES": f"({' && '.join(last_strides) or 1})",
     }
     signature = ", ".join([*(f"const int64_t {index}" for index in INDICES[:axes]), *declared])
-    seen: set[Any] = set()
     return "\n".join(
         [
-            # The user's defines come after the headers and end before the loop, which may use their names.
-            paste_includes('#include "prelude.h"', "prelude", seen=seen),
-            define_lines(defines),
-            paste_includes(preamble, "preamble", seen=seen),
+            prelude,
+            users,
             "".join(accessors),
             f'#line 1 "parameters"\nDG_FN void dg_body({signature}) {{',
             f'#line 1 "body"\n{body}\n}}\nDG_END_OF_USER_CODE',

@@ -1,10 +1,13 @@
 /* The CUDA and HIP loop around a Kernel's body: one thread an iteration. */
+#include "early.h"
+
 #define DG_ARRAY(T) T*
 #define DG_LAST_STRIDE(stride) stride
 
 extern "C" __global__ void __launch_bounds__(256)
 DG_ENTRY(int64_t start0, int64_t length0, int64_t start1, int64_t length1, int64_t start2,
          int64_t length2 DG_PARAMETERS) {
+    DG_AWAIT_PREDECESSOR();
     const int64_t k = (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
     if (k >= length2) return;
     /* A grid has at most 65,535 groups along y and z, so those axes loop. */

@@ -86,6 +86,36 @@ def test_more_branches_than_streams_all_run(comm):
     assert x.tolist() == np.cumsum(np.arange(100)).tolist()
 
 
+@pytest.mark.parametrize("read_only_cache", [False, True])
+def test_kernels_that_start_early_still_wait_for_a_slow_predecessor(comm, monkeypatch, read_only_cache):
+    from distgpu.backends import _capture, _early_start
+
+    def spy(captured, *rest):
+        _early_start.start_early(captured, *rest)
+        early.extend(kind != 0 for _, _, kind in _early_start._edges(captured))
+
+    if comm.backend != "cuda" or int(comm.xp.cuda.Device().compute_capability) < 90:
+        pytest.skip("needs compute capability 9.0")
+    early, n = [], 3000
+    monkeypatch.setattr(_capture, "start_early", spy)
+    load = "__ldg(x + (i + 300) % n)" if read_only_cache else "x[(i + 300) % n]"
+    shift = dg.Kernel(
+        "int64 pause, int64 n, const int64* x, int64* y",
+        f"for (int64_t began = clock64(); clock64() - began < pause;) {{}} y[i] = {load} + i;",
+    )
+    x, y, graph = comm.zeros(n, "int64"), comm.zeros(n, "int64"), dg.Graph(comm)
+    # A quick kernel after a slow one could read too soon, and also overwrite too soon.
+    for pause in (100_000, 0, 0, 100_000, 0, 0):
+        graph.add(shift, n, pause, n, x, y)
+        x, y = y, x
+    graph.launch(20)
+    expected = np.zeros(n, "int64")
+    for _ in range(6 * 20):
+        expected = np.roll(expected, -300) + np.arange(n)
+    assert x.tolist() == expected.tolist()
+    assert early == [not read_only_cache] * 5
+
+
 @pytest.mark.mpi(min_size=2)
 def test_only_with_nccl_are_halos_and_collectives_inside_one_device_graph(world):
     n = 4 * world.size

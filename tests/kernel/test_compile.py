@@ -12,7 +12,7 @@ import pytest
 
 import distgpu as dg
 from distgpu.kernel import _program
-from tests.kernel.offline import failure, hiprtc_library
+from tests.kernel.offline import failure, hiprtc_library, toolchain
 
 pytestmark = pytest.mark.once
 
@@ -59,6 +59,21 @@ def test_an_error_shows_the_users_line(target, workers):
     message = workers.submit(failure, target, program.source("cu"), program.name).result()
     assert re.search(r"body[:(]2", message)
     assert "x[i] += missing_name;" in message
+
+
+@pytest.mark.parametrize(
+    ("architecture", "preamble", "early"),
+    [
+        ("sm_90", "DG_FN float load(const float* x) { return *x; }", True),
+        ("sm_80", "DG_FN float load(const float* x) { return *x; }", False),
+        ("sm_90", "DG_FN float load(const float* restrict x) { return *x; }", False),
+        ("sm_90", "#define load __ldg", False),
+    ],
+)
+def test_only_a_kernel_that_surely_waits_may_start_early(architecture, preamble, early, need):
+    need("cuda.pathfinder")
+    program = dg.Kernel("const float* x, float* y", "y[i] = load(x + i);", preamble=preamble)._program(1)
+    assert (b"dg_may_start_early" in toolchain(architecture).compile(program.source("cu"), "k")) == early
 
 
 def test_every_kernel_source_file_is_reached(monkeypatch):
