@@ -39,7 +39,7 @@ def real(name: str, value: Any) -> float:
 def varying(check: Callable[..., Any], name: str, value: Any, *limits: int) -> Any:
     """`check` for an argument that may be a graph's parameter."""
     if isinstance(value, Varying):
-        return value.through(lambda number: check(name, number, *limits), (check, name, *limits))
+        return value._through(lambda number: check(name, number, *limits), (check, name, *limits))
     return check(name, value, *limits)
 
 

@@ -67,7 +67,7 @@ class Parameter(Varying):
         number = _parameters.Parameter(name, dtype, True, False, 0).number(value)
         return float(dtype.type(number)) if self._real else int(number)
 
-    def through(self, convert: Conversion, key: Hashable) -> Any:
+    def _through(self, convert: Conversion, key: Hashable) -> Any:
         present = convert(self._value)
         return Use(self, convert, key) if recording() else present
 

@@ -78,7 +78,7 @@ class Parameter:
         if kind == "f" and type(value) is float and -3e38 < value < 3e38:
             return value
         if type(value) is not int and isinstance(value, Varying):
-            return value.through(self.number, self)
+            return value._through(self.number, self)
         try:
             if kind == "f":
                 if isinstance(value, str | bytes | complex | np.complexfloating):

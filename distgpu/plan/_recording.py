@@ -24,7 +24,7 @@ class Varying(ABC):
     """A scalar argument whose value may change between runs."""
 
     @abstractmethod
-    def through(self, convert: Conversion, key: Hashable) -> Any:
+    def _through(self, convert: Conversion, key: Hashable) -> Any:
         """What a call binds in place of `convert(value)`. Conversions with equal keys are the same."""
 
 
