@@ -58,6 +58,7 @@ def fingerprint(peers: Peers, name: str, facts: Facts | None, terms: int | None 
 def post(peers: Peers, message: list[Any]) -> MPI.Request:
     """Start the sum, which arrives in `peers.tally`."""
     peers.watch.arrivals += 1
+    peers.posted = message
     return peers.control.Iallreduce(message, peers.tally_message)
 
 

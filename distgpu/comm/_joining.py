@@ -7,6 +7,7 @@ from typing import Any
 from distgpu._errors import BadValue
 from distgpu.comm._collective import Collective, Form
 from distgpu.comm._direct import Direct, Operand, blocks, raw
+from distgpu.comm._mpi import MPI
 from distgpu.comm._nccl import Nccl
 from distgpu.comm._objects import allgathering_integer
 from distgpu.comm._options import Counts
@@ -48,7 +49,11 @@ class Allgather(Collective):
         return list(enumerate(out.split(count * self.array().row for count in terms)))
 
     def direct(self, x: Region, out: Region, terms: Counts) -> list[Step]:
-        return [Direct(self.peers, *self.operands(x, out, terms))] if out.size else []
+        name, source, target = self.operands(x, out, terms)
+        if name == "Allgatherv" and not self.blocking:
+            # mpi4py frees the counts of Iallgatherv while MPI may still read them.
+            name, source = "Alltoallv", Operand(x, ([x.nbytes] * self.size, [0] * self.size, MPI.BYTE))
+        return [Direct(self.peers, name, source, target)] if out.size else []
 
     def by_nccl(self, nccl: Nccl, x: Region, out: Region, terms: Counts) -> list[Step] | None:
         return self.allgather(x, out) if self.name == "allgather" and len(set(terms)) == 1 else None

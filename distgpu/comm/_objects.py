@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_MOST_PADDED = 4096
+"""Pickles up to this size travel as equal blocks, in O(log P) rounds. Loading one ignores what follows it."""
+
 
 def allgathering_integer(mpi: MPI.Intracomm, value: int) -> Task[tuple[int, ...]]:
     values = array("q", bytes(8 * mpi.size))
@@ -26,8 +29,15 @@ def allgathering_integer(mpi: MPI.Intracomm, value: int) -> Task[tuple[int, ...]
 def allgathering(mpi: MPI.Intracomm, value: T) -> Task[list[T]]:
     mine = pickle.dumps(value)
     sizes = yield from allgathering_integer(mpi, len(mine))
-    joined = bytearray(sum(sizes))
-    yield from completed(mpi.Iallgatherv([mine, MPI.BYTE], [joined, list(sizes), MPI.BYTE]))
+    # Not Iallgatherv: mpi4py frees its counts while MPI may still read them.
+    if (longest := max(sizes)) <= _MOST_PADDED:
+        sizes, joined = (longest,) * mpi.size, bytearray(longest * mpi.size)
+        request = mpi.Iallgather([mine.ljust(longest), MPI.BYTE], [joined, MPI.BYTE])
+    else:
+        joined = bytearray(sum(sizes))
+        to_all = [mine, [len(mine)] * mpi.size, [0] * mpi.size, MPI.BYTE]
+        request = mpi.Ialltoallv(to_all, [joined, list(sizes), MPI.BYTE])
+    yield from completed(request)
     return [pickle.loads(joined[start:stop]) for start, stop in pairwise(accumulate(sizes, initial=0))]
 
 

@@ -30,6 +30,8 @@ class Peers(Channel):
         """For agreements. With the check off it is another duplicate, so that they never meet data."""
         self.tally = bytearray(16)
         self.tally_message: list[Any] = [self.tally, MPI.UINT64_T]
+        self.posted: object = None
+        """The last fingerprint. MPI reads it until the sum is done, and mpi4py does not keep it alive."""
         self.routes = Routes()
         self.nccl: Nccl | None = None
         self.owned = [mpi]

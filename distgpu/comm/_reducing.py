@@ -231,7 +231,9 @@ class ReduceScatter(Reduction):
         return self.array(), self.array().with_rows(self.counts[self.rank])
 
     def mpi_can(self, whole: Form, on_device: bool) -> bool:
-        return super().mpi_can(whole, on_device) and Collective.mpi_can(self, whole, on_device)
+        # mpi4py frees the counts of Ireduce_scatter while MPI may still read them.
+        fits = self.blocking and Collective.mpi_can(self, whole, on_device)
+        return fits and super().mpi_can(whole, on_device)
 
     def in_place(self, copies_input: bool) -> bool:
         return False

@@ -126,6 +126,15 @@ def test_closing_leaves_mpi_running_and_needs_no_compiler(job):
     assert (result.returncode, result.stderr) == (0, "")
 
 
+def test_ranks_that_all_close_agree_on_it_though_freed_memory_is_overwritten(job):
+    body = (
+        "from distgpu.comm import _leaving; _leaving.objecting = lambda *_: comm.mpi.Abort(3); "
+        "[dg.init('host').close() for _ in range(20)]"
+    )
+    result = job(3, body, "'host'", env={"PYTHONMALLOC": "debug"})
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_worlds_of_one_from_a_foreign_launcher_are_refused(mpiexec):
     result = mpiexec(None, "-c", "import distgpu; distgpu.init()", env={"PALS_NRANKS": 4})
     assert result.returncode != 0

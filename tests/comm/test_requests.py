@@ -3,8 +3,10 @@ import weakref
 
 import numpy as np
 import pytest
+from mpi4py import MPI
 
 import distgpu as dg
+from distgpu.comm._objects import allgather_objects
 from tests.comm.oracle import ALL, everyones, expected, same
 
 pytestmark = pytest.mark.mpi
@@ -104,3 +106,17 @@ def test_a_failed_request_that_is_dropped_warns(comm):
         comm.iallreduce(1, op="none")
         comm.barrier()
         gc.collect()
+
+
+def test_no_call_is_made_whose_counts_mpi4py_frees_too_soon(comm):
+    class Without(MPI.Intracomm):
+        Iallgatherv = Ireduce_scatter = None
+
+    ranks = range(comm.size)
+    with dg.init("host", comm=Without(comm.mpi)) as world:
+        joined = world.iallgather(np.full(comm.rank, comm.rank)).wait()
+        assert joined.tolist() == [rank for rank in ranks for _ in range(rank)]
+        share = world.ireduce_scatter(np.arange(sum(ranks)), counts=list(ranks)).wait()
+        assert share.tolist() == [comm.size * (sum(range(comm.rank)) + n) for n in range(comm.rank)]
+        for unit in (1, 5000):
+            assert allgather_objects(world, "x " * unit * comm.rank) == ["x " * unit * rank for rank in ranks]
