@@ -41,7 +41,7 @@ install_requirements() {
 install_extras() {
     local extras
     extras=$(IFS=, && echo "$*")
-    install_requirements --editable "${ROOT}[$extras]"
+    install_requirements --no-compile --editable "${ROOT}[$extras]"
 }
 
 _make_venv() {
