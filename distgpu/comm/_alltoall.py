@@ -22,6 +22,7 @@ from distgpu.plan._steps import Step, Task
 class Alltoall(Collective):
     name = "alltoall"
     options = ("counts", "recv_counts", "return_counts")
+    one_route = False
 
     def configure(self, *options: Any) -> None:
         counts, recv_counts, self.return_counts = options

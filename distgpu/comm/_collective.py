@@ -77,6 +77,9 @@ class Collective(ABC):
     negotiates = False
     """Whether the ranks compare terms even with the check off."""
 
+    one_route = True
+    """Whether all ranks must take the same route."""
+
     def __init__(self, peers: Peers, home: Device, x: Form | None, out: Form | None, blocking: bool) -> None:
         self.peers, self.home, self.x, self.out, self.blocking = peers, home, x, out, blocking
         self.rank, self.size = peers.rank, peers.size

@@ -125,7 +125,7 @@ class _Call:
         if record := recording():
             record.works.clear()
         self._stage((yield from self.collective.negotiating()))
-        facts: Facts = {"route": self.prepared.route} if self.prepared else {}
+        facts: Facts = {"route": self.prepared.route} if self.prepared and self.collective.one_route else {}
         yield from agreeing(self.peers, self.name, facts, self.error)
 
     def _unpack(self, stream: Stream) -> None:

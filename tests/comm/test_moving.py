@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import distgpu as dg
 from tests.comm.oracle import ALL, everyones, expected, same, values
 
 pytestmark = pytest.mark.mpi
@@ -80,3 +81,15 @@ def test_more_than_the_pinned_block_holds_arrives_whole(routed, name):
     x = routed.asarray(arrays[routed.rank])
     result = routed.ialltoall(x).wait() if name == "alltoall" else getattr(routed, name)(x)
     same(result, expected(name, routed, arrays))
+
+
+@pytest.mark.parametrize("length", [1000, 1 << 18])
+def test_an_uneven_alltoall_may_lie_on_both_sides_of_a_crossover(length):
+    with dg.init() as world:
+        world._peers.routes.tuned[world._device] = {"alltoall": [(0, "staged"), (1024, "composed")]}
+        for heavy in (0, 0, world.size - 1):
+            counts = [[length if rank == heavy else 1] * world.size for rank in range(world.size)]
+            x = world.full(sum(counts[world.rank]), world.rank, "int32")
+            wanted = np.repeat(np.arange(world.size, dtype="int32"), [sent[0] for sent in counts])
+            same(world.alltoall(x, counts=counts[world.rank]), wanted)
+            same(world.ialltoall(x, counts=counts[world.rank]).wait(), wanted)
