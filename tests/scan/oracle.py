@@ -82,23 +82,36 @@ def scan(op, x, axis=None, reverse=False, inclusive=True, dtype=None):
     return np.moveaxis(result[:: -1 if reverse else 1], 0, axis)
 
 
+def _equal(a, b):
+    """A NaN equals a NaN, but one in a complex number does not excuse the other part."""
+    real, imag = ((p == q) | (np.isnan(p) & np.isnan(q)) for p, q in ((a.real, b.real), (a.imag, b.imag)))
+    return real & imag
+
+
+def _tolerance(op, x, want, dtype, axis, flags):
+    stored = float(ml_dtypes.finfo(dtype).eps)
+    length = x.size if axis is None else x.shape[axis]
+    carried = min(stored, 2.0**-23) * (8 + 4 * np.sqrt(length))
+    if op == "sum":
+        # Scaled first, since the magnitudes may overflow where the terms cancel.
+        spread = scan(op, carried * np.abs(x.astype(want.dtype)), axis, **{**flags, "dtype": None})
+    else:
+        spread = carried * (np.abs(want) + (op == "logaddexp"))
+    return stored * np.abs(want) + spread
+
+
 def check(op, got, x, axis=None, **flags):
-    """`got` is the scan of `x`, to within the rounding of its dtype."""
+    """`got` is the scan of `x`, to within the rounding of its dtype. Infinities and NaNs must match."""
     x, want = np.asarray(x), scan(op, x, axis, **flags)
     assert got.dtype == np.dtype(flags.get("dtype") or result_dtype(op, x.dtype))
     assert got.shape == want.shape
-    if got.dtype not in FLOATS or op in ("max", "min"):
-        np.testing.assert_array_equal(got.astype(want.dtype), want)
-        return
-    stored = float(ml_dtypes.finfo(got.dtype).eps)
-    carried = min(stored, 2.0**-23)
-    length = x.size if axis is None else x.shape[axis]
-    size = np.abs(want) + (op == "logaddexp")
-    if op == "sum":
-        size = scan(op, np.abs(x.astype(want.dtype)), axis, **{**flags, "dtype": None})
-    allowed = stored * np.abs(want) + carried * (8 + 4 * np.sqrt(length)) * size
-    with np.errstate(invalid="ignore"):
-        wrong = ~((got.astype(want.dtype) == want) | (np.abs(got.astype(want.dtype) - want) <= allowed))
+    with np.errstate(invalid="ignore", over="ignore"):
+        wide = got.astype(want.dtype)
+        right = _equal(wide, want.astype(got.dtype).astype(want.dtype))
+        if got.dtype in FLOATS and op not in ("max", "min"):
+            allowed = _tolerance(op, x, want, got.dtype, axis, flags)
+            right |= np.isfinite(allowed) & (np.abs(wide - want) <= allowed)
+    wrong = ~right
     assert not wrong.any(), (np.argwhere(wrong)[0], got[wrong][0], want[wrong][0], wrong.sum())
 
 
