@@ -16,8 +16,14 @@ EVERYWHERE = {
     "min": ["uint32", "float16"],
     "logaddexp": ["uint16", "float32", "complex64"],
 }
+WITH_EVERY_OPERATOR = ["int32", "uint64", "float64"]
 PAIRS = [
-    pytest.param(op, dtype, id=f"{op}-{dtype}", marks=() if dtype.name in EVERYWHERE[op] else pytest.mark.gpu)
+    pytest.param(
+        op,
+        dtype,
+        id=f"{op}-{dtype}",
+        marks=() if dtype.name in EVERYWHERE[op] + WITH_EVERY_OPERATOR else pytest.mark.gpu,
+    )
     for op, dtype in itertools.product(SCANS, DTYPES)
 ]
 INF, NAN = np.inf, np.nan
