@@ -61,6 +61,12 @@ def test_the_documented_example(comm):
     assert (dg.to_numpy(dg.cumsum(x, reproducible=True)) - 2**24).tolist() == [0, 0, 0, 2, 4, 4, 4]
 
 
+@pytest.mark.parametrize(("term", "ends"), [(3, [4, 4, 8, 6]), (1, [0, 0, 0, 2])])
+def test_float_sums_fall_or_rise_at_a_zero_as_documented(comm, term, ends):
+    x = comm.asarray(np.array([2**24, 0, 0, 0, term, 0, term, 0], "f4"))
+    assert (dg.to_numpy(dg.cumsum(x)) - 2**24).tolist() == [0, 0, 0, 0, *ends]
+
+
 @pytest.mark.parametrize(
     ("op", "dtype", "digest"),
     [
