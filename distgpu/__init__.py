@@ -1,13 +1,15 @@
 """Device memory, collectives, scans and Gaussian relocation for SPMD Python over MPI.
 
-The public interface is the names in `__all__`, here and in `gaussians` and `fhe`. Importing the package
-starts no MPI, opens no device and imports no optional package.
+The public interface is `any`, `all` and the names in `__all__`, here and in `gaussians` and `fhe`. Importing
+the package starts no MPI, opens no device and imports no optional package.
 """
 
 from distgpu import fhe, gaussians
 from distgpu._errors import CompileError, Error, FormatError, MismatchError, Timeout
 from distgpu.array._create import distribute, load, zeros, zeros_like
 from distgpu.array._dist_array import DistArray
+from distgpu.array._reductions import all as all
+from distgpu.array._reductions import any as any
 from distgpu.array._reductions import max, min, sum, vdot
 from distgpu.array._wrap import from_local, from_padded
 from distgpu.backends._arrays import to_numpy

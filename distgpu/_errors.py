@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike, fsdecode, fspath
+from typing import Any, NoReturn, Self
 
 
 class Error(Exception):
@@ -40,6 +43,16 @@ class Timeout(Error, TimeoutError):
     """A rank did not arrive in time."""
 
 
+class Unpicklable:
+    """The base of what stands for one rank's part in a communication."""
+
+    def __reduce__(self) -> NoReturn:
+        raise BadType(f"a {type(self).__name__} belongs to its ranks, so it cannot be pickled or deep-copied")
+
+    def __copy__(self) -> Self:
+        return self
+
+
 @functools.cache
 def also(ours: type[Error], other: type[Exception]) -> type[Error]:
     """A class that is caught as either of the two, and is printed under the more telling name."""
@@ -47,8 +60,24 @@ def also(ours: type[Error], other: type[Exception]) -> type[Error]:
         return ours
     if issubclass(other, ours):
         return other
+
+    def reduce(error: Error) -> tuple[object, ...]:
+        return _remade, (ours, other, *error.args), vars(error)
+
     name = other.__name__ if ours is Error else ours.__name__
-    return type(name, (ours, other), {"__module__": "distgpu"})
+    return type(name, (ours, other), {"__module__": "distgpu", "__reduce__": reduce})
+
+
+def _remade(ours: Any, other: Any, *arguments: object) -> Error:
+    return also(ours, other)(*arguments)
+
+
+def warn(message: str) -> None:
+    """A UserWarning that points at the caller's own line."""
+    level, frame = 2, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("distgpu.", "contextlib")):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, UserWarning, stacklevel=level)
 
 
 @contextmanager

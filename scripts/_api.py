@@ -97,7 +97,12 @@ def _entry(name, module, node, doc):
 def entries(module):
     """Those in its `__all__` that no earlier module has."""
     seen = [entry for earlier in MODULES[: MODULES.index(module)] for entry in entries(earlier)]
-    found = ((name, _find(module, name)) for name in ast.literal_eval(_find(module, "__all__")[1].value))
+    # A name that would hide a builtin stays out of `__all__`, and is imported as itself.
+    imports = (node for node in _tree(module).body if isinstance(node, ast.ImportFrom))
+    hiding = [alias.name for node in imports for alias in node.names if alias.asname == alias.name]
+    found = (
+        (name, _find(module, name)) for name in ast.literal_eval(_find(module, "__all__")[1].value) + hiding
+    )
     return [entry for name, place in found if place and (entry := _entry(name, *place)) not in seen]
 
 

@@ -21,6 +21,7 @@ from distgpu.backends._transfer import copy_to
 from distgpu.comm import Communicator
 from distgpu.comm._agreement import agreed
 from distgpu.comm._objects import broadcast_object
+from distgpu.comm._threads import collective
 
 KINDS_KEPT = ("torch", "dpnp")
 """Libraries whose arrays stay what they are in a DistArray, beside each device's own."""
@@ -41,6 +42,7 @@ def _zeros(comm: Communicator, layout: Layout, dtype: DType, device: Device, lib
     return DistArray(comm, layout, padded)
 
 
+@collective
 def zeros(comm: Communicator, shape: Any, dtype: Any = "float64", **layout: Any) -> DistArray:
     """An array of zeros with this global shape, on the communicator's device. Collective.
 
@@ -54,6 +56,7 @@ def zeros(comm: Communicator, shape: Any, dtype: Any = "float64", **layout: Any)
     return result
 
 
+@collective
 def zeros_like(a: DistArray, dtype: Any = None) -> DistArray:
     """Zeros with the whole layout of `a`, ghost cells and periodicity included. Collective."""
     if not isinstance(a, DistArray):
@@ -69,6 +72,7 @@ def _library(name: str, device: Device) -> Library:
     return library_named(name, device) if name in KINDS_KEPT else device.library
 
 
+@collective
 def distribute(comm: Communicator, x: Any, *, root: int | None = 0, **layout: Any) -> DistArray:
     """Cut up a copy of `x` over the communicator's devices. Ghost cells are zero. Collective.
 

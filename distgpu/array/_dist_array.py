@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import math
+import numbers
 import os
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distgpu._errors import BadType, BadValue
+from distgpu._errors import BadType, BadValue, warn
 from distgpu.array._keywords import as_axis, make_layout, per_axis
 from distgpu.array._layout import Layout, lengths, within
 from distgpu.array._move import Move
 from distgpu.array._npy_write import write_npy
 from distgpu.array._owner import owners
-from distgpu.backends._arrays import as_array
-from distgpu.backends._buffer import Buffer, Library, ordered
+from distgpu.backends._arrays import as_array, duplicate, view
+from distgpu.backends._buffer import Buffer, Library, c_strides, ordered
 from distgpu.backends._device import Device
 from distgpu.backends._dtypes import DType, Shape, as_dtype
 from distgpu.backends._host import HOST
@@ -24,6 +25,7 @@ from distgpu.backends._transfer import copy_to
 from distgpu.comm import Communicator
 from distgpu.comm._agreement import agreed
 from distgpu.comm._options import integer
+from distgpu.comm._threads import collective
 
 
 def as_root(root: Any, comm: Communicator) -> int | None:
@@ -49,29 +51,93 @@ class DistArray:
 
     def __init__(self, comm: Communicator, layout: Layout, padded: Buffer) -> None:
         self.comm, self._layout = comm, layout
-        self._padded_buffer = self._buffer = padded
+        self._hold(padded)
+
+    def _hold(self, padded: Buffer) -> None:
+        layout = self._layout
+        self._whole = self._owned = padded
         self._local = padded.owner
         if layout.padded_box != layout.box:
-            owned = within(layout.box, layout.padded_box)
-            self._buffer, self._local = padded[owned], padded.owner[owned]
+            # Not from the library's view, whose strides and address mean nothing if it is thin or empty.
+            strides = c_strides(padded.shape, padded.dtype.itemsize)
+            offset = sum(before * step for (before, _), step in zip(layout.widths, strides, strict=True))
+            self._owned = padded.restride(lengths(layout.box), strides, offset)
+            self._local = padded.owner[within(layout.box, layout.padded_box)]
+
+    def _follow(self) -> None:
+        """Go where the block's library has moved it, as torch's `share_memory_` and `set_` do."""
+        old = self._whole
+        if old.library.moved(old):
+            new = view(old.owner)
+            if (new.shape, new.dtype, new.device) != (old.shape, old.dtype, old.device) or not new.contiguous:
+                raise BadValue(
+                    f"the block of a DistArray had the shape {old.shape} of {old.dtype} on {old.device}, "
+                    "and has since been changed in place: wrap it again"
+                )
+            self._hold(new)
+
+    @property
+    def _buffer(self) -> Buffer:
+        """The owned cells."""
+        if self._whole.library.watches:
+            self._follow()
+        return self._owned
+
+    @property
+    def _padded_buffer(self) -> Buffer:
+        if self._whole.library.watches:
+            self._follow()
+        return self._whole
 
     def __repr__(self) -> str:
-        place = self._buffer.device
+        place = self._whole.device
         return f"<DistArray {self.shape} {self.dtype} on {place}, grid {self.grid}, halo {self.halo}>"
 
     def __array__(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise BadType("a DistArray lies on several ranks: use its .local block, or .gather() it")
 
+    def __bool__(self) -> bool:
+        warn("a DistArray is always true, whatever it holds: ask dg.any(a), dg.all(a) or `a is not None`")
+        return True
+
+    def __eq__(self, other: object) -> Any:
+        return self._compared(other, "==", self is other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._compared(other, "!=", self is not other)
+
+    __hash__ = object.__hash__
+
+    def _compared(self, other: object, sign: str, answer: bool) -> Any:
+        if not (isinstance(other, numbers.Number) or hasattr(other, "shape")):
+            return NotImplemented
+        warn(
+            f"{sign} on a DistArray tells only whether the two are one object: to compare the cells, "
+            f'write comm.allreduce(dg.all(a.local {sign} b.local), op="and")'
+        )
+        return answer
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> DistArray:
+        """With cells and ghost cells of its own, on the same communicator. Not collective."""
+        return DistArray(self.comm, self._layout, view(duplicate(self.padded, memo)))
+
+    def __copy__(self) -> DistArray:
+        return self.__deepcopy__({})
+
+    def __reduce__(self) -> NoReturn:
+        raise BadType("a DistArray lies on several ranks, so it cannot be pickled: save() or gather() it")
+
     @property
     def local(self) -> Any:
         """A view of the cells that this rank owns: the global array's `[slices]`."""
+        self._follow()
         return self._local
 
     @local.setter
     def local(self, values: Any) -> None:
         # `a.local += x` assigns the view to itself.
         if values is not self._local:
-            self._local[...] = values
+            self.local[...] = values
 
     @property
     def padded(self) -> Any:
@@ -99,7 +165,7 @@ class DistArray:
 
     @property
     def dtype(self) -> DType:
-        return self._buffer.dtype
+        return self._whole.dtype
 
     @property
     def grid(self) -> Shape:
@@ -162,6 +228,7 @@ class DistArray:
         """
         return owners(self._layout, indices, self.comm._device)
 
+    @collective
     def gather(self, root: int | None = 0) -> NDArray[Any] | None:
         """The whole array in NumPy on `root`, and None elsewhere; with `root=None` on all. Collective."""
         comm, layout = self.comm, self._layout
@@ -176,14 +243,15 @@ class DistArray:
         move.run()
         return whole.owner if comm.rank in receivers else None
 
+    @collective
     def redistribute(self, **layout: Any) -> DistArray:
         """A copy with another layout, whose ghost cells are zero. Collective.
 
         Keywords that are left out take their usual defaults, not this array's values.
         """
-        comm, old, block = self.comm, self._layout, self._buffer
+        comm, old = self.comm, self._layout
         with agreed(comm, "redistribute", dtype=str(self.dtype), source=old.cuts) as facts:
-            new = make_layout(self.shape, comm.rank, comm.size, layout)
+            new, block = make_layout(self.shape, comm.rank, comm.size, layout), self._buffer
             facts.update(new.facts(), route=comm._peers.route(block.device))
             result = allocate(comm, new, self.dtype, block.device, block.library)
             move = Move(
@@ -192,6 +260,7 @@ class DistArray:
         move.run()
         return result
 
+    @collective
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the global array, without ghost cells, as a standard .npy file. Collective.
 
@@ -204,5 +273,6 @@ class DistArray:
         dtype = self.dtype if dtype is None else as_dtype(dtype)
         return allocate(self.comm, self._layout, dtype, self._buffer.device, self._buffer.library)
 
-    def _kernel_cells(self) -> tuple[Any, tuple[tuple[int, int], ...]]:
-        return self._local, self._layout.widths
+    def _kernel_cells(self) -> tuple[Buffer, Layout]:
+        """What the layers below, which cannot name this class, ask for."""
+        return self._buffer, self._layout

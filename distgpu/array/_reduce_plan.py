@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from distgpu.array._dist_array import DistArray
 from distgpu.array._flatten import block_sizes, flat_cuts, lies_flat, regroup
 from distgpu.array._reduce_launches import reduce_steps
@@ -14,15 +16,13 @@ from distgpu.kernel._operators import Operator
 from distgpu.kernel._tree import Partials, Tree
 from distgpu.plan._plan import Plan
 from distgpu.plan._rearrange import Rearrange, Strided
-from distgpu.plan._region import argument, scratch
-from distgpu.plan._steps import Step, Zero
+from distgpu.plan._region import argument, scratch, table
+from distgpu.plan._steps import Copy, Step, Zero
 
 
 def loadable(block: Buffer) -> bool:
     """Whether a kernel can reach its elements through whole strides."""
-    return block.plain and (
-        block.contiguous or not any(step % block.dtype.itemsize for step in block.strides)
-    )
+    return block.plain and (block.contiguous or not any(step % block.dtype.itemsize for step in block.steps))
 
 
 def reduction_plan(
@@ -53,7 +53,8 @@ def reduction_plan(
     parts = [tree.parts(span) for span in owned]
     mine = [range(part.start - owned[rank].start, part.stop - owned[rank].start) for part in parts[rank]]
     if not sum(cuts):
-        steps.append(Zero(out))
+        true = operator.name == "min"  # Of the reductions that take no cells, only `all` is a minimum.
+        steps.append(Copy(out, table(device, np.ones(1, bool))) if true else Zero(out))
     elif len(parts) == len(mine) == 1:
         steps += reduce_steps(device, operator, shape, arrays, mine, out)
     else:

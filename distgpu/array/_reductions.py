@@ -12,7 +12,7 @@ from distgpu._errors import BadType, BadValue, named
 from distgpu.array._dist_array import DistArray
 from distgpu.array._reduce_plan import loadable, reduction_plan
 from distgpu.backends._arrays import check_out, view, view_in_place
-from distgpu.backends._buffer import Buffer, ordered
+from distgpu.backends._buffer import Buffer, mark_written, ordered
 from distgpu.backends._dtypes import DType
 from distgpu.backends._torch import refuse_gradients
 from distgpu.comm._agreement import checked
@@ -27,6 +27,8 @@ _plans = PlanCache(256)
 
 @functools.cache
 def _operator(call: str, *dtypes: DType) -> Operator:
+    if call in ("any", "all"):
+        return operator_for("max" if call == "any" else "min", dtypes[0], bool)
     if call != "vdot":
         return operator_for(call, dtypes[0])
     first, second = map(supported, dtypes)
@@ -101,10 +103,13 @@ def _prepare(
 
 def _reduce(call: str, out: Any, reproducible: Any, *arrays: Any) -> Any:
     whole = next((array for array in arrays if isinstance(array, DistArray)), None)
-    with nullcontext({}) if whole is None else checked(whole.comm, call) as facts, named(call):
-        plan, bound, buffers = _prepare(call, arrays, whole, out, reproducible, facts)
-    with ordered(*buffers) as stream:
-        plan.execute(bound, stream)
+    with nullcontext() if whole is None else whole.comm._peers:
+        with nullcontext({}) if whole is None else checked(whole.comm, call) as facts, named(call):
+            plan, bound, buffers = _prepare(call, arrays, whole, out, reproducible, facts)
+        with ordered(*buffers) as stream:
+            plan.execute(bound, stream)
+    if out is not None:
+        mark_written(buffers[-1])
     return buffers[0].library.answer(buffers[-1]) if out is None else out
 
 
@@ -131,3 +136,13 @@ def min(a: Any, *, out: Any = None, reproducible: bool = False) -> Any:
 def max(a: Any, *, out: Any = None, reproducible: bool = False) -> Any:
     """The greatest owned cell, or NaN if there is one; see `sum`. It does not depend on the split."""
     return _reduce("max", out, reproducible, a)
+
+
+def any(a: Any, *, out: Any = None) -> Any:
+    """Whether an owned cell is not zero, as a 0-d array of bool; see `sum`. It takes no complex numbers."""
+    return _reduce("any", out, False, a)
+
+
+def all(a: Any, *, out: Any = None) -> Any:
+    """Whether no owned cell is zero; see `any`."""
+    return _reduce("all", out, False, a)

@@ -17,6 +17,7 @@ from distgpu.backends._torch import refuse_gradients
 from distgpu.comm import Communicator
 from distgpu.comm._agreement import agreed
 from distgpu.comm._objects import allgather_objects
+from distgpu.comm._threads import collective
 
 
 def from_local(comm: Communicator, block: Any, *, axis: int = 0, grid: Any = None) -> DistArray:
@@ -75,6 +76,7 @@ def _cuts(call: str, shapes: list[Shape], grid: Shape) -> tuple[tuple[int, ...],
     return tuple(cuts)
 
 
+@collective
 def _wrap(
     comm: Communicator, call: str, block: Any, axis: Any, grid: Any, halo: Any, periodic: Any
 ) -> DistArray:

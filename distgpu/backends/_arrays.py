@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import operator
 import sys
@@ -17,7 +18,7 @@ from distgpu.backends._foreign import FOREIGN, NUMPY_SCALAR, PYTHON_SCALAR
 from distgpu.backends._host import HOST
 from distgpu.backends._registry import accelerator, gpu_module
 from distgpu.backends._torch import TORCH
-from distgpu.backends._transfer import copy_to
+from distgpu.backends._transfer import assign, copy_to
 
 LIBRARIES: dict[type, Library] = {np.ndarray: HOST.library}
 """The library of each type seen so far, but for those that are known only by a protocol."""
@@ -97,6 +98,17 @@ def to_numpy(x: Any) -> np.ndarray[Any, Any]:
 
 def on_host(buffer: Buffer) -> np.ndarray[Any, Any]:
     return HOST.wrap(buffer) if buffer.device.is_host else copy_to(HOST, buffer).owner  # type: ignore[no-any-return]
+
+
+def duplicate(array: Any, memo: dict[int, Any]) -> Any:
+    """`copy.deepcopy` for an array of any library. One that has no such copy becomes its device's own."""
+    buffer = view(array)
+    if hasattr(array, "__deepcopy__") and getattr(array, "is_leaf", True):
+        return copy.deepcopy(array, memo)
+    result = buffer.library.empty(buffer.device, buffer.shape, buffer.dtype)
+    with ordered(buffer, result) as stream:
+        assign(stream, result, buffer)
+    return result.owner
 
 
 def as_shape(shape: Any) -> Shape:

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from distgpu.backends._device import Device, Stream
-from distgpu.backends._dtypes import DType, Shape
+from distgpu.backends._dtypes import DType, Shape, has_gaps
 from distgpu.backends._recordings import recordings, this_threads
 
 
@@ -15,6 +15,8 @@ class Library(ABC):
     """One kind of array: how to see it, how to make another, and which stream its work is on."""
 
     name: str
+    watches = False
+    """Whether it has a `moved` and a `written` of its own."""
 
     @abstractmethod
     def view(self, array: Any) -> Buffer: ...
@@ -29,6 +31,13 @@ class Library(ABC):
     def answer(self, result: Buffer, home: Device | None = None) -> Any:
         """What the caller gets for a `result` that `empty` made. `home` is the communicator's device."""
         return result.owner
+
+    def moved(self, buffer: Buffer) -> bool:
+        """Whether the array that `view` saw as `buffer` has since left that memory."""
+        return False
+
+    def written(self, array: Any) -> None:  # noqa: B027
+        """Learn that the array's values are being changed behind the library's back."""
 
 
 def c_strides(shape: Shape, itemsize: int) -> Shape:
@@ -47,7 +56,10 @@ def _is_dense(shape: Shape, strides: Shape, itemsize: int) -> bool:
 
 
 class Buffer:
-    """A view of memory that `owner` keeps alive. Strides are in bytes; None means C-contiguous."""
+    """A view of memory that `owner` keeps alive. Strides are in bytes; None means C-contiguous.
+
+    Libraries make up the stride of an axis of length 1, so only `steps` may decide anything.
+    """
 
     __slots__ = (
         "_strides",
@@ -87,6 +99,11 @@ class Buffer:
         return c_strides(self.shape, self.dtype.itemsize) if self._strides is None else self._strides
 
     @property
+    def steps(self) -> list[int]:
+        """The strides that lead from one of its elements to another."""
+        return [step for length, step in zip(self.shape, self.strides, strict=True) if length > 1]
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -101,15 +118,18 @@ class Buffer:
             return False
         alignment = self.dtype.alignment
         return self.address % alignment == 0 and (
-            self._strides is None or all(stride % alignment == 0 for stride in self._strides)
+            self.contiguous or all(step % alignment == 0 for step in self.steps)
         )
+
+    @property
+    def fillable(self) -> bool:
+        """Whether a result may be written over it as one run of bytes."""
+        return self.contiguous and self.plain and not has_gaps(self.dtype)
 
     @property
     def broadcast(self) -> bool:
         """Whether a stride of zero makes several elements share memory."""
-        if self.contiguous:
-            return False
-        return any(length > 1 and not step for length, step in zip(self.shape, self.strides, strict=True))
+        return not self.contiguous and 0 in self.steps
 
     @property
     def stream(self) -> Stream:
@@ -144,6 +164,13 @@ class Buffer:
         """Whether the two may share a byte. Interleaved views count as overlapping."""
         (low, high), (other_low, other_high) = self.span(), other.span()
         return self.device is other.device and max(low, other_low) < min(high, other_high)
+
+
+def mark_written(*buffers: Buffer) -> None:
+    """Every call that changes a user's array says so here. A graph does that in each run."""
+    for buffer in buffers:
+        if buffer.library.watches and not (recordings and this_threads()):
+            buffer.library.written(buffer.owner)
 
 
 class ordered:

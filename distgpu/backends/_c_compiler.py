@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _ctypes
 import ctypes
 import functools
 import importlib.util
@@ -12,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import weakref
 from pathlib import Path
 
 from distgpu._errors import CompileError
@@ -51,6 +53,9 @@ class CCompiler:
 
     def __init__(self, command: list[str], program: str) -> None:
         self._command = [*command, *_FLAGS, *_NATIVE.get(platform.machine(), [])]
+        if sys.platform == "linux":
+            # Otherwise a preamble's variable such as `timezone` would be the C library's.
+            self._command.append("-Wl,-Bsymbolic")
         if "gcc" in Path(program).resolve().name:
             # By default it gives up on a loop whose arrays need more than ten tests for overlap.
             self._command.append("--param=vect-max-version-for-alias-checks=200")
@@ -93,17 +98,26 @@ class CCompiler:
 
 
 def open_library(binary: bytes) -> ctypes.CDLL:
-    """Load a private copy, which no other process can replace or truncate under us."""
+    """Load a private copy, which no other process can replace or truncate under us, until it is dropped."""
+    descriptor = None
     try:
         with tempfile.NamedTemporaryFile(prefix="distgpu-", suffix=".so") as file:
             file.write(binary)
             file.flush()
-            return ctypes.CDLL(file.name)
+            library = ctypes.CDLL(file.name)
     except OSError as error:
         if "undefined symbol" in str(error) or not hasattr(os, "memfd_create"):
             raise CompileError(str(error)) from None
-    # The temporary folder is full or mounted noexec. The descriptor stays open, because the loader
-    # knows libraries by their path and would mistake the next one for this one.
-    descriptor = os.memfd_create("distgpu")
-    os.write(descriptor, binary)
-    return ctypes.CDLL(f"/proc/self/fd/{descriptor}")
+        # The temporary folder is full or mounted noexec. The descriptor stays open, because the loader
+        # knows libraries by their path and would mistake the next one for this one.
+        descriptor = os.memfd_create("distgpu")
+        os.write(descriptor, binary)
+        library = ctypes.CDLL(f"/proc/self/fd/{descriptor}")
+    weakref.finalize(library, _unload, library._handle, descriptor).atexit = False
+    return library
+
+
+def _unload(handle: int, descriptor: int | None) -> None:
+    _ctypes.dlclose(handle)
+    if descriptor is not None:
+        os.close(descriptor)

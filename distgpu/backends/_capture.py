@@ -9,7 +9,7 @@ import gc
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from ctypes import byref, c_int, c_ulonglong, c_void_p
+from ctypes import byref, c_ulonglong, c_void_p
 from typing import TYPE_CHECKING
 
 import cupy
@@ -17,7 +17,7 @@ from cupy.cuda import driver
 
 from distgpu._errors import Error
 from distgpu.backends._device import Event, Job, Stream
-from distgpu.backends._driver import call, function
+from distgpu.backends._driver import call, capturing, function
 from distgpu.backends._early_start import start_early
 
 if TYPE_CHECKING:
@@ -26,15 +26,8 @@ if TYPE_CHECKING:
 _RELAXED = 2
 """The mode in which a library may still allocate, and load its kernels."""
 
-_ACTIVE = 1
-
 _MOST_BRANCHES = 32
 """Streams in one capture. Further branches share them, and so run in turn."""
-
-
-def _capturing(stream: Stream) -> bool:
-    state = c_int()
-    return not function("StreamIsCapturing")(c_void_p(stream.native), byref(state)) and state.value == _ACTIVE
 
 
 class _Handle(int):
@@ -72,15 +65,17 @@ class Captured:
         with _no_collection(), cupy.cuda.using_allocator(self._pool.malloc):
             call("StreamBeginCapture", origin, _RELAXED)
             try:
+                self._modules = device.modules.captured = set()
                 self._queue(jobs)
             except BaseException:
                 function("StreamEndCapture")(origin, byref(graph))
                 raise
             else:
                 call("StreamEndCapture", origin, byref(graph))
-                start_early(graph, device.waiting_functions, device.units)
+                start_early(graph, device.modules.waiting, device.units)
                 call("GraphInstantiateWithFlags", byref(self._executable), graph, c_ulonglong(0))
             finally:
+                device.modules.captured = None
                 if graph:
                     function("GraphDestroy")(graph)
         weakref.finalize(self, function("GraphExecDestroy"), self._executable).atexit = False
@@ -110,7 +105,7 @@ class Captured:
                     if earlier != tails[branch]:
                         stream.wait(ends[earlier])
                 job.run(stream)
-            if not _capturing(stream):
+            if not capturing(stream):
                 raise Error(f"{job.name} did what stream capture forbids, such as waiting for the device")
             tails[branch] = number
             ends.append(stream.record())

@@ -15,8 +15,7 @@ import numpy as np
 from cupy.cuda import driver, nvrtc, runtime
 
 from distgpu._errors import BadType, CompileError, OutOfMemory
-from distgpu.backends import _early_start, _runtime_compiler
-from distgpu.backends._arguments import ArgumentBlock
+from distgpu.backends import _runtime_compiler
 from distgpu.backends._buffer import Buffer, Library
 from distgpu.backends._capture import Captured
 from distgpu.backends._device import (
@@ -24,13 +23,13 @@ from distgpu.backends._device import (
     Action,
     Device,
     Event,
-    Extent,
     Function,
     Job,
     Stream,
     Toolchain,
 )
 from distgpu.backends._dtypes import DType, Shape, word_size
+from distgpu.backends._modules import Modules
 
 BACKEND = "hip" if runtime.is_hip else "cuda"
 
@@ -57,7 +56,7 @@ class _CuPy(Library):
 
     def view(self, array: Any) -> Buffer:
         data = array.data
-        strides = None if array._c_contiguous else array.strides
+        strides = None if array._c_contiguous and 1 not in array.shape else array.strides
         return Buffer(array, data.ptr, array.shape, strides, array.dtype, open_device(data.device_id), self)
 
 
@@ -79,9 +78,13 @@ class _Stream(Stream):
 
     def __enter__(self) -> Self:
         former, ordinal = runtime.getDevice(), self.device.ordinal
-        if former != ordinal or not _thread.has_context:
+        if not _thread.has_context:
+            # A new thread reports GPU 0 without having chosen it, and going back there would open it.
+            former = former if runtime.is_hip or driver.ctxGetCurrent() else ordinal
             runtime.setDevice(ordinal)
             _thread.has_context = True
+        elif former != ordinal:
+            runtime.setDevice(ordinal)
         displaced = _current_stream(ordinal)
         if displaced.ptr == self.native:
             displaced = None
@@ -115,7 +118,7 @@ class _Stream(Stream):
             return
         # As unsigned words, so that any dtype is copied, and bit for bit.
         itemsize = target.dtype.itemsize
-        word = word_size(itemsize, target.address, source.address, *target.strides, *source.strides)
+        word = word_size(itemsize, target.address, source.address, *target.steps, *source.steps)
         shape, dtype = (*target.shape, itemsize // word), np.dtype(f"u{word}")
         into, out_of = (side.restride(shape, (*side.strides, word), dtype=dtype) for side in (target, source))
         with self:
@@ -124,28 +127,27 @@ class _Stream(Stream):
     def zero(self, target: int, nbytes: int) -> None:
         runtime.memsetAsync(target, 0, nbytes, self.native)
 
+    # An event belongs to the current device, and so does the null stream. These three may be called anywhere.
+
     def record(self) -> Event:
+        if runtime.getDevice() != self.device.ordinal:
+            with self:
+                return self.record()
         event = cupy.cuda.Event(disable_timing=True)
         runtime.eventRecord(event.ptr, self.native)
         return event  # type: ignore[no-any-return]
 
     def wait(self, event: Any) -> None:
+        if runtime.getDevice() != self.device.ordinal:
+            with self:
+                return self.wait(event)
         runtime.streamWaitEvent(self.native, event.ptr)
 
     def synchronize(self) -> None:
+        if runtime.getDevice() != self.device.ordinal:
+            with self:
+                return self.synchronize()
         runtime.streamSynchronize(self.native)
-
-
-class _Function:
-    def __init__(self, module: int, name: str, signature: str) -> None:
-        self.handle = driver.moduleGetFunction(module, name)
-        self._arguments = ArgumentBlock(signature)
-        self._lock = threading.Lock()
-
-    def __call__(self, stream: Stream, groups: Extent, threads: Extent, arguments: Sequence[Any]) -> None:
-        with self._lock:
-            self._arguments.pack(*arguments)
-            driver.launchKernel(self.handle, *groups, *threads, 0, stream.native, self._arguments.table, 0)
 
 
 class CuPyDevice(Device):
@@ -155,6 +157,7 @@ class CuPyDevice(Device):
     array_type = cupy.ndarray
     stream_type = _Stream
     captures = True
+    most_threads = (1 << 32) - 1 if runtime.is_hip else 1 << 62
 
     def __init__(self, ordinal: int) -> None:
         self._properties = facts = runtime.getDeviceProperties(ordinal)
@@ -164,7 +167,7 @@ class CuPyDevice(Device):
         self.identity = f"{runtime.deviceGetPCIBusId(ordinal)} {facts.get('uuid', b'')[:16].hex()}".strip()
         self.units, self.lanes = facts["multiProcessorCount"], facts["warpSize"]
         self.int8_mma = not runtime.is_hip and facts["major"] >= 8
-        self.waiting_functions: set[int] = set()
+        self.modules = Modules()
         self.foreign_stream = functools.lru_cache(256)(functools.partial(_Stream, self))  # type: ignore[method-assign]
 
     @property
@@ -182,16 +185,8 @@ class CuPyDevice(Device):
             raise CompileError(f"CuPy cannot load its run-time compiler: {error}") from None
 
     def load(self, binary: bytes) -> Callable[[str, str], Function]:
-        with self.stream():
-            module, waits = driver.moduleLoadData(binary), _early_start.MARK in binary
-
-        def find(name: str, signature: str) -> Function:
-            found = _Function(module, name, signature)
-            if waits:
-                self.waiting_functions.add(found.handle)
-            return found
-
-        return find
+        with self.stream() as stream:
+            return self.modules.load(binary, stream)
 
     def bind(self) -> None:
         runtime.setDevice(self.ordinal)
@@ -231,6 +226,9 @@ class CuPyDevice(Device):
         return data.ptr if array._c_contiguous and data.device_id == self.ordinal else 0
 
     def allocate(self, nbytes: int) -> tuple[object, int]:
+        if runtime.getDevice() != self.ordinal:
+            with self.stream():
+                return self.allocate(nbytes)
         try:
             memory = cupy.cuda.alloc(nbytes)
         except MemoryError as error:
@@ -247,7 +245,8 @@ class CuPyDevice(Device):
 
     def pinned(self, nbytes: int) -> tuple[object, int]:
         try:
-            memory = cupy.cuda.PinnedMemory(nbytes, _PORTABLE)
+            with self.stream():
+                memory = cupy.cuda.PinnedMemory(nbytes, _PORTABLE)
         except RuntimeError as error:
             raise OutOfMemory(f"cannot pin {nbytes} bytes of host memory: {error}") from None
         return memory, memory.ptr

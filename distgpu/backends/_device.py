@@ -132,6 +132,9 @@ class Device(ABC):
     lanes: int = 1
     """Threads in a warp or wavefront."""
 
+    most_threads: int = 1 << 62
+    """Along the first axis of one launch."""
+
     def __repr__(self) -> str:
         return self.backend if self.is_host else f"{self.backend}:{self.ordinal}"
 

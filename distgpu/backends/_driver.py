@@ -9,6 +9,9 @@ from typing import Any
 from cupy.cuda import driver, runtime
 
 from distgpu._errors import Error
+from distgpu.backends._device import Stream
+
+_ACTIVE = 1
 
 
 @functools.cache
@@ -22,3 +25,9 @@ def function(name: str) -> Any:
 def call(name: str, *arguments: Any) -> None:
     if status := function(name)(*arguments):
         raise Error(str(driver.CUDADriverError(status)))
+
+
+def capturing(stream: Stream) -> bool:
+    state = ctypes.c_int()
+    failed = function("StreamIsCapturing")(ctypes.c_void_p(stream.native), ctypes.byref(state))
+    return not failed and state.value == _ACTIVE

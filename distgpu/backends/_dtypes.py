@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
+import math
 import re
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from distgpu._errors import BadType
 
@@ -51,3 +54,30 @@ def word_size(*byte_counts: int, widest: int = 8) -> int:
     for count in byte_counts:
         bits |= count
     return bits & -bits
+
+
+def _field_bytes(dtype: DType) -> NDArray[np.bool_]:
+    if dtype.fields is None:
+        return (
+            np.tile(_field_bytes(dtype.base), math.prod(dtype.shape))
+            if dtype.shape
+            else np.ones(dtype.itemsize, bool)
+        )
+    used = np.zeros(dtype.itemsize, bool)
+    for field, offset, *_ in dtype.fields.values():
+        used[offset : offset + field.itemsize] |= _field_bytes(field)
+    return used
+
+
+@functools.lru_cache(64)
+def field_runs(dtype: DType) -> list[tuple[int, DType]]:
+    """The runs of bytes that an element's fields take, each as its offset and a dtype of its size."""
+    edges = np.flatnonzero(np.diff(_field_bytes(dtype), prepend=False, append=False)).tolist()
+    return [
+        (start, np.dtype(f"V{stop - start}")) for start, stop in zip(edges[::2], edges[1::2], strict=True)
+    ]
+
+
+def has_gaps(dtype: DType) -> bool:
+    """In a view such as `rows[["x", "v"]]`, the gaps of a structured dtype hold the other fields."""
+    return dtype.names is not None and sum(run.itemsize for _, run in field_runs(dtype)) < dtype.itemsize

@@ -101,7 +101,10 @@ class Foreign(Library):
         library = self
         request: dict[str, Any] = {}
         if place in (_DLPACK_CUDA, _DLPACK_ROCM, _DLPACK_MANAGED):
-            device = gpu_module().open_device(ordinal)
+            # DLPack gives managed memory the number 0 wherever it lies. Any GPU reaches it, so ours does.
+            device = gpu_module().open_device(
+                gpu_module().current_ordinal() if place == _DLPACK_MANAGED else ordinal
+            )
             # The producer orders this stream after its own. DLPack calls CUDA's null stream 1.
             request["stream"] = device.stream().native or int(place != _DLPACK_ROCM)
         elif place == _DLPACK_ONEAPI:

@@ -55,7 +55,7 @@ class _NumPy(Library):
         dtype, flags = array.dtype, array.flags
         if dtype.hasobject:
             as_dtype(dtype)
-        strides = None if flags.c_contiguous else array.strides
+        strides = None if flags.c_contiguous and 1 not in array.shape else array.strides
         address = _word_at(id(array) + _DATA_FIELD).value
         return Buffer(array, address, array.shape, strides, dtype, HOST, self, flags.writeable)
 
@@ -140,9 +140,10 @@ class HostDevice(Device):
         library = open_library(binary)
 
         def function(name: str, signature: str) -> Function:
-            entry = library[name]
-            entry.argtypes = [C_TYPES[code] for code in "qq" + struct_codes(signature)]
-            entry.restype = None
+            # By address: `library[name]` refers to itself, and would delay unloading until a collection.
+            kind = ctypes.CFUNCTYPE(None, *(C_TYPES[code] for code in "qq" + struct_codes(signature)))
+            entry: Any = kind(ctypes.addressof(ctypes.c_char.in_dll(library, name)))
+            entry.library = library
             return functools.partial(_launch, entry)
 
         return function

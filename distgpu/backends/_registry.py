@@ -16,7 +16,7 @@ from distgpu.backends._host import HOST
 # For each backend: our module, the package under it, and the extras that install that package.
 _ACCELERATORS = {
     "cuda": ("_cupy", "cupy", "`cuda12` or `cuda13`"),
-    "hip": ("_cupy", "cupy", "`hip`"),
+    "hip": ("_cupy", "cupy", "`hip` (for ROCm 7)"),
     "sycl": ("_sycl", "dpctl", "`sycl`"),
 }
 BACKENDS = ("host", *_ACCELERATORS)

@@ -11,6 +11,7 @@ from distgpu.backends._buffer import Buffer, Library
 from distgpu.backends._device import Device, Stream
 from distgpu.backends._dtypes import DType, Shape, as_dtype
 from distgpu.backends._host import HOST
+from distgpu.backends._recordings import recordings, this_threads
 from distgpu.backends._registry import gpu_module
 
 _dtype_of = functools.cache(as_dtype)
@@ -36,17 +37,36 @@ def _placement(device: Device, dtype: DType) -> dict[str, Any]:
 
 class _Torch(Library):
     name = "torch"
+    watches = True
 
     def view(self, array: Any) -> Buffer:
         if array.layout is not sys.modules["torch"].strided:
             raise BadType(f"a tensor of layout {array.layout} has no plain memory: call to_dense() first")
         lazy = array.is_conj() or array.is_neg()
         if lazy:
+            if recordings and this_threads():
+                raise BadValue("a graph cannot follow a conjugated or negated view: pass a resolved tensor")
             array = array.resolve_conj().resolve_neg()
         dtype = _dtype_of(array.dtype)
-        strides = None if array.is_contiguous() else tuple(step * dtype.itemsize for step in array.stride())
         shape, device = tuple(array.shape), _device_of(array.device)
-        return Buffer(array, array.data_ptr(), shape, strides, dtype, device, self, writable=not lazy)
+        dense = array.is_contiguous() and 1 not in shape
+        strides = None if dense else tuple(step * dtype.itemsize for step in array.stride())
+        buffer = Buffer(array, array.data_ptr(), shape, strides, dtype, device, self, writable=not lazy)
+        storage = array.untyped_storage()
+        if 0 not in shape and buffer.span()[1] > storage.data_ptr() + storage.nbytes():
+            raise BadValue(
+                f"the tensor's storage has been cut to {storage.nbytes()} bytes, too few for {shape}"
+            )
+        return buffer
+
+    def moved(self, buffer: Buffer) -> bool:
+        tensor = buffer.owner
+        now = tensor.data_ptr(), tensor.shape, tensor.is_contiguous()
+        return now != (buffer.address, buffer.shape, buffer.contiguous)
+
+    def written(self, array: Any) -> None:
+        if not array.is_inference():
+            sys.modules["torch"].autograd.graph.increment_version(array)
 
     def empty(self, device: Device, shape: Shape, dtype: DType) -> Buffer:
         try:

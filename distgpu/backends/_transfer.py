@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from distgpu.backends._buffer import Buffer, ordered
 from distgpu.backends._device import Device, Stream
+from distgpu.backends._dtypes import field_runs, has_gaps
 from distgpu.backends._host import HOST
 from distgpu.backends._recordings import recordings, this_threads
 
@@ -14,6 +15,19 @@ def assign(stream: Stream, target: Buffer, source: Buffer) -> None:
         recording.assign(target, source)
     else:
         _assign_now(stream, target, source)
+
+
+def write_back(stream: Stream, target: Buffer, source: Buffer) -> None:
+    """`assign` to an array of the user's, whose bytes between the fields are not ours to write."""
+    if not has_gaps(target.dtype):
+        assign(stream, target, source)
+        return
+    if target.dtype != source.dtype:  # The byte order differs, which only the host allows.
+        converted = HOST.empty(source.shape, target.dtype)
+        assign(stream, converted, source)
+        source = converted
+    for offset, dtype in field_runs(target.dtype):
+        assign(stream, *(side.restride(side.shape, side.strides, offset, dtype) for side in (target, source)))
 
 
 def _assign_now(stream: Stream, target: Buffer, source: Buffer) -> None:

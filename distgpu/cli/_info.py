@@ -29,6 +29,8 @@ def _render(figures: Figures) -> Iterator[RenderableType]:
     yield f"MPI: {mpi['library']} (standard {mpi['standard']})"
     answer = "yes" if figures["device_aware"] else "no"
     yield f"Arrays go straight to MPI: {answer} ({figures['device_aware_reason']})"
+    if figures["backend"] in ("cuda", "hip"):
+        yield "NCCL: yes" if figures["nccl"] else f"NCCL: no ({figures['nccl_reason']})"
     if figures["shared_device"]:
         yield "Some ranks share a device, and take turns on it."
     if not figures["check"]:

@@ -20,6 +20,7 @@ from distgpu._errors import Error, MismatchError, also
 from distgpu.comm._mpi import MPI
 from distgpu.comm._objects import allgathering
 from distgpu.comm._progress import advance, completed
+from distgpu.comm._watch import agreement
 from distgpu.comm._wording import by_value, name_ranks
 from distgpu.plan._cache import PlanCache
 from distgpu.plan._recording import Call, Recording, recording
@@ -58,8 +59,8 @@ def fingerprint(peers: Peers, name: str, facts: Facts | None, terms: int | None 
 def post(peers: Peers, message: list[Any]) -> MPI.Request:
     """Start the sum, which arrives in `peers.tally`."""
     peers.watch.arrivals += 1
-    peers.posted = message
-    return peers.control.Iallreduce(message, peers.tally_message)
+    peers.posted = message, (request := peers.control.Iallreduce(message, peers.tally_message))
+    return request
 
 
 class _Account(NamedTuple):
@@ -128,7 +129,7 @@ def agreeing(
             raise error
         return terms is not None and terms % (1 << 64) == 0
     message = message or fingerprint(peers, name, facts if error is None else None, terms)
-    yield from completed(post(peers, message))
+    yield from completed(post(peers, message), agreement)
     if any(peers.tally[:8]):
         raise (yield from objecting(peers, name, facts, error))
     return peers.tally == AGREED
@@ -136,7 +137,7 @@ def agreeing(
 
 def agrees(peers: Peers, message: list[Any], name: str) -> bool:
     """Wait for the sum of a fingerprint that the caller has kept, and say whether it is zero."""
-    peers.wait_until(post(peers, message).Test, name)
+    peers.wait_until(post(peers, message).Test, name, lambda: agreement)
     return peers.tally == AGREED
 
 
@@ -169,13 +170,14 @@ def _put_off(
 
 @contextmanager
 def agreed_among(peers: Peers, name: str, /, **facts: Any) -> Iterator[dict[str, Any]]:
-    peers.enter()
-    failure = None
-    try:
-        yield facts
-    except Exception as error:
-        failure = error
-    peers.finish(agreeing(peers, name, facts, failure), name)
+    with peers:
+        peers.enter()
+        failure = None
+        try:
+            yield facts
+        except Exception as error:
+            failure = error
+        peers.finish(agreeing(peers, name, facts, failure), name)
 
 
 def agreed(comm: Communicator, name: str, /, **facts: Any) -> AbstractContextManager[dict[str, Any]]:

@@ -76,18 +76,23 @@ def _ask_library(backend: str) -> Awareness:
         return Awareness(
             False, f"{name} cannot be asked about OpenCL's USM; DISTGPU_DEVICE_AWARE=1 says it works"
         )
+    query = next((query for query in memory.queries if hasattr(library, query)), None)
     if "CRAY MPICH" in version:
         aware = _is("MPICH_GPU_SUPPORT_ENABLED", True)
         return Awareness(aware, f"Cray MPICH {'with' if aware else 'needs'} MPICH_GPU_SUPPORT_ENABLED=1")
     if "Intel(R) MPI" in version:
         if not memory.in_intel_mpi:
             return Awareness(False, f"Intel MPI does not take {backend} memory")
+        # The variable only asks for it: the library may still have found no driver. Older ones cannot say.
         aware = os.environ.get("I_MPI_OFFLOAD", "0").strip() in ("1", "2")
+        if query is not None:
+            said = bool(library[query]())
+            cure = "" if said or aware else ": set I_MPI_OFFLOAD=1"
+            return Awareness(said, f"{query} of Intel MPI says {'yes' if said else 'no'}{cure}")
         return Awareness(aware, f"Intel MPI {'with' if aware else 'needs'} I_MPI_OFFLOAD=1")
     if "MVAPICH2" in version:
         aware = _is(memory.mvapich_switch, True)
         return Awareness(aware, f"MVAPICH2 {'with' if aware else 'needs'} {memory.mvapich_switch}=1")
-    query = next((query for query in memory.queries if hasattr(library, query)), None)
     if query is None:
         return Awareness(False, f"{name} has no query for {backend} memory")
     # Open MPI's query tells how it was built, even when the support is switched off.

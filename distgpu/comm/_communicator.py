@@ -6,28 +6,29 @@ import weakref
 from types import ModuleType
 from typing import Any, Self
 
-from distgpu._errors import BadValue
+from distgpu._errors import BadValue, Unpicklable
 from distgpu.backends._arrays import as_array, as_shape, full, view
 from distgpu.backends._device import Device
 from distgpu.backends._dtypes import as_dtype
+from distgpu.comm import _nccl
 from distgpu.comm._agreement import agreed, agreeing
 from distgpu.comm._collective import Form
 from distgpu.comm._collectives import COLLECTIVES, Collectives
 from distgpu.comm._driver import form_of
-from distgpu.comm._leaving import dropped, leave, leave_dropped
+from distgpu.comm._leaving import dropped, freed_when_unused, leave, leave_dropped
 from distgpu.comm._messages import Receive, Send, both
 from distgpu.comm._mpi import MPI
-from distgpu.comm._nccl import connect
 from distgpu.comm._options import PLAIN, integer
 from distgpu.comm._peers import Peers
 from distgpu.comm._progress import Request
+from distgpu.comm._threads import collective
 from distgpu.plan._cache import PlanCache
 from distgpu.plan._steps import Task
 
 _MESSAGES = ("send", "recv", "sendrecv")
 
 
-class Communicator(Collectives):
+class Communicator(Collectives, Unpicklable):
     """Made by `dg.init` and `split`. One thread at a time may make collective calls on it."""
 
     def __init__(self, mpi: MPI.Intracomm, peers: Peers, device: Device, local_rank: int) -> None:
@@ -39,11 +40,15 @@ class Communicator(Collectives):
         self.backend = device.backend
         self.device = device.ordinal
         """The ordinal among the visible devices."""
+        self._split = False
         self._peers, self._device, self._plans = peers, device, PlanCache()
         weakref.finalize(self, dropped.append, peers)
 
     def __repr__(self) -> str:
         return f"<Communicator rank {self.rank} of {self.size} on {self._device}>"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def __enter__(self) -> Self:
         return self
@@ -53,8 +58,11 @@ class Communicator(Collectives):
 
     def close(self) -> None:
         """Free it, once its requests are done. It waits for no peer, and may be repeated."""
-        self._plans.clear()
-        leave(self._peers)
+        with self._peers:
+            self._plans.clear()
+            leave(self._peers)
+        if self._split:  # So that a closed one that is kept holds none of MPI's few contexts.
+            self.mpi = MPI.Intracomm()
 
     def _check_open(self) -> None:
         self._peers.check_open()
@@ -104,13 +112,15 @@ class Communicator(Collectives):
 
     def isend(self, x: Any, dest: int, *, tag: int = 0, via: Any = None) -> Request[None]:
         """Start `send`. It waits for the work queued on `x`, and for no peer."""
-        return Request(self._peers, "isend", Send(self, "isend", x, dest, tag, via).start())
+        return Request(self._peers, "isend", Send(self, "isend", x, dest, tag, via).start(), message=True)
 
     def irecv(
         self, out: Any, source: int, *, tag: int = 0, status: Any = None, via: Any = None
     ) -> Request[Any]:
         """Start `recv`. Unlike there, a message of the wrong size may change `out` before it is refused."""
-        return Request(self._peers, "irecv", Receive(self, "irecv", out, source, tag, via, status).start())
+        return Request(
+            self._peers, "irecv", Receive(self, "irecv", out, source, tag, via, status).start(), message=True
+        )
 
     def isendrecv(
         self, x: Any, dest: int, out: Any, source: int, *, tag: int = 0, status: Any = None, via: Any = None
@@ -118,21 +128,24 @@ class Communicator(Collectives):
         """Start `sendrecv`."""
         receive = Receive(self, "isendrecv", out, source, tag, via, status)
         sending = Send(self, "isendrecv", x, dest, tag, via).start(receive.buffer)
-        return Request(self._peers, "isendrecv", both(sending, receive.start()))
+        return Request(self._peers, "isendrecv", both(sending, receive.start()), message=True)
 
     def _meeting(self, name: str) -> Task[None]:
         yield from agreeing(self._peers, name, {})
 
+    @collective
     def barrier(self) -> None:
         """Return once every rank has called it. It does not wait for the device. Collective."""
         self._peers.enter()
         self._peers.finish(self._meeting("barrier"), "barrier")
 
+    @collective
     def ibarrier(self) -> Request[None]:
         """Start `barrier`."""
         self._check_open()
         return Request(self._peers, "ibarrier", self._meeting("ibarrier"), queued=True)
 
+    @collective
     def split(self, color: int | None, key: int = 0) -> Communicator | None:
         """The communicator of the ranks with this `color`, ordered by `key` and then by rank. Collective.
 
@@ -151,15 +164,16 @@ class Communicator(Collectives):
         assert isinstance(group, MPI.Intracomm)
         peers = Peers(group.Dup(), self._peers.watch.timeout)
         peers.routes = self._peers.routes
-        peers.owned.append(group)
-        if not self._peers.check:
-            peers.stop_checking()
-        if self._peers.nccl:
-            peers.nccl = connect(peers, self._device)
         node = peers.mpi.Split_type(MPI.COMM_TYPE_SHARED)
-        local_rank = node.rank
+        peers.no_nccl = self._peers.no_nccl
+        if peers.no_nccl in ("", _nccl.ACROSS_NODES):
+            _nccl.start(peers, self._device, node)
+        if not self._peers.check and not peers.nccl:
+            peers.stop_checking()
+        made = Communicator(freed_when_unused(group), peers, self._device, node.rank)
+        made._split = True
         node.Free()
-        return Communicator(group, peers, self._device, local_rank)
+        return made
 
     def route(self, operation: str, x: Any, *, op: Any = "sum", reproducible: bool = False) -> str:
         """The route of a call such as "allreduce" on `x`: "direct", "composed", "staged" or "nccl".
@@ -176,8 +190,8 @@ class Communicator(Collectives):
             raise BadValue(
                 f"{operation!r} is none of {', '.join([*COLLECTIVES, *_MESSAGES])}, or their i-forms"
             )
-        collective = COLLECTIVES[name](self._peers, self._device, x, None, blocking=name == operation)
+        call = COLLECTIVES[name](self._peers, self._device, x, None, blocking=name == operation)
         given = {"op": "sum", "reproducible": False, "root": self.rank, "return_counts": False, **options}
-        collective.configure(*(PLAIN[option](given.get(option), option) for option in collective.options))
+        call.configure(*(PLAIN[option](given.get(option), option) for option in call.options))
         joins = name in ("gather", "allgather")
-        return collective.route(x.with_rows(self.size * (x.shape or (1,))[0]) if joins else x)
+        return call.route(x.with_rows(self.size * (x.shape or (1,))[0]) if joins else x)

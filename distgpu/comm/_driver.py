@@ -10,12 +10,12 @@ import numpy as np
 
 from distgpu._errors import BadType, BadValue, Error
 from distgpu.backends._arrays import check_out, view, view_in_place
-from distgpu.backends._buffer import Buffer, ordered
+from distgpu.backends._buffer import Buffer, mark_written, ordered
 from distgpu.backends._device import Stream
-from distgpu.backends._dtypes import as_dtype
+from distgpu.backends._dtypes import as_dtype, has_gaps
 from distgpu.backends._foreign import FOREIGN, Foreign
 from distgpu.backends._torch import refuse_gradients
-from distgpu.backends._transfer import assign, dense
+from distgpu.backends._transfer import dense, write_back
 from distgpu.comm._agreement import Facts, agreeing, agrees, objecting
 from distgpu.comm._collective import Collective, Form, Prepared
 from distgpu.comm._direct import Direct
@@ -60,7 +60,7 @@ class _Call:
     ) -> Collective:
         plain = [PLAIN[name](value, name) for name, value in zip(kind.options, options, strict=True)]
         x = form_of(self.x) if self.x else None
-        out = form_of(self.out) if self.out and not self.x else None
+        out = form_of(self.out) if self.out and not (x and x.shape) else None
         key = (kind, blocking, x, out, *plain)
         collective: Collective | None = comm._plans.get(key)
         if collective is None:
@@ -94,7 +94,7 @@ class _Call:
             self.result = target
             self.buffers = [buffer for buffer in (source, target) if buffer is not None]
             with ordered(*self.buffers) as stream:
-                if target is not None and not (target.contiguous and target.plain):
+                if target is not None and not target.fillable:
                     target = target.device.empty(target.shape, as_dtype(target.dtype))
                 if source is not None:
                     clash = target is not None and target is self.out and source.overlaps(target)
@@ -130,7 +130,9 @@ class _Call:
 
     def _unpack(self, stream: Stream) -> None:
         if self.result is not None and self.target is not None and self.target is not self.result:
-            assign(stream, self.result, self.target)
+            write_back(stream, self.result, self.target)
+        if self.result is not None and self.out is not None:
+            mark_written(self.out)
 
     def _answer(self, prepared: Prepared) -> Any:
         if prepared.result is None or self.result is None:
@@ -158,10 +160,11 @@ class _Call:
 
 
 def start(comm: Collectives, kind: type[Collective], x: Any, out: Any, *options: Any) -> Request[Any]:
-    comm._peers.check_open()
-    call = _Call(comm, kind, x, out, options, blocking=False)
-    call.guess()
-    return Request(comm._peers, call.name, call.in_background(), queued=True)
+    with comm._peers:
+        comm._peers.check_open()
+        call = _Call(comm, kind, x, out, options, blocking=False)
+        call.guess()
+        return Request(comm._peers, call.name, call.in_background(), queued=True)
 
 
 class _Absent:
@@ -184,21 +187,45 @@ def _on_arrays(prepared: Prepared) -> Callable[[Any, Any], None] | None:
     return only.on_arrays(*plan.arguments) if isinstance(only, Direct) else None
 
 
+def _suits_short_way(buffer: Buffer) -> bool:
+    return buffer.plain and not has_gaps(buffer.dtype)
+
+
 def _finish(comm: Collectives, call: _Call, x: Any, out: Any, options: Any) -> Any:
     """Move the data, and open the short way to the next such call if it can take that."""
     prepared, collective = call.prepared, call.collective
     assert prepared is not None
     native = (type(None), prepared.plan.device.array_type)
     own_kind = prepared.result is None or prepared.result.library is prepared.plan.device.library
-    if own_kind and type(x) in native and type(out) in native and all(one.plain for one in call.buffers):
+    used = out is None or prepared.result is not None
+    if (
+        own_kind
+        and used
+        and type(x) in native
+        and type(out) in native
+        and all(map(_suits_short_way, call.buffers))
+    ):
         model = x if x is not None else out if out is not None else _Absent
         with contextlib.suppress(TypeError):  # An option that cannot be hashed.
-            key = (type(collective), type(x), type(out), model.shape, model.dtype, options)
+            key = (
+                type(collective),
+                type(x),
+                type(out),
+                model.shape,
+                model.dtype,
+                options,
+                *map(type, options),
+            )
             comm._plans[key] = (collective, prepared, _on_arrays(prepared))
     return call.execute()
 
 
 def run(comm: Collectives, kind: type[Collective], x: Any, out: Any, *options: Any) -> Any:
+    with comm._peers:
+        return _run(comm, kind, x, out, options)
+
+
+def _run(comm: Collectives, kind: type[Collective], x: Any, out: Any, options: Any) -> Any:
     """A blocking collective. A repeated call on the device's own contiguous arrays takes this short way."""
     peers = comm._peers
     if pending or peers.unusable:
@@ -206,7 +233,7 @@ def run(comm: Collectives, kind: type[Collective], x: Any, out: Any, *options: A
         advance()
     model = x if x is not None else out if out is not None else _Absent
     try:
-        known = comm._plans[kind, type(x), type(out), model.shape, model.dtype, options]
+        known = comm._plans[kind, type(x), type(out), model.shape, model.dtype, options, *map(type, options)]
     except (KeyError, TypeError, AttributeError):
         known = None
     if known is None or recordings:

@@ -8,12 +8,13 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+from distgpu._errors import MismatchError
 from distgpu.backends._device import Action, Event, Stream
 from distgpu.comm._mpi import MPI
 from distgpu.comm._progress import Channel
 from distgpu.plan._pinned import BLOCK_BYTES
 from distgpu.plan._region import Bound, Region, pinned
-from distgpu.plan._steps import Awaited, Copy, HostStep, Step, Task, reached
+from distgpu.plan._steps import Awaited, Copy, HostStep, Need, Step, Task, reached
 
 Message = tuple[int, Region]
 """The other rank, and the memory on this one."""
@@ -37,6 +38,23 @@ def _free(requests: list[MPI.Prequest]) -> None:
         request.free()
 
 
+def _arrived(request: MPI.Request, rank: int, nbytes: int, faults: list[str]) -> bool:
+    """Whether a receive is done. A message of another size is noted, so that the others can finish first."""
+    status, found = MPI.Status(), "more"
+    try:
+        if not request.Test(status):
+            return False
+        found = str(status.Get_count(MPI.BYTE))
+    except MPI.Exception as error:
+        if error.Get_error_class() != MPI.ERR_TRUNCATE:
+            raise
+    if found != str(nbytes):
+        faults.append(
+            f"{nbytes} bytes were due from rank {rank}, which sent {found}: the ranks pass unlike fields"
+        )
+    return True
+
+
 class Exchange(HostStep):
     """Posts everything at once. `copies` are queued on the device while the messages travel.
 
@@ -56,6 +74,8 @@ class Exchange(HostStep):
         self.queues_work = bool(copies)
         self._channel, self._tag, self._copies = channel, tag, copies
         self._persists = all(region.slot.buffer is not None for _, region in (*sends, *receives))
+        # No agreement precedes a lasting plan's run, and only fixed buffers vouch for the size of a message.
+        self._measures = bool(tag) and not self._persists
         self._persistent: list[Any] = []
         self._posts = [
             (way, rank, region.slot, region.offset, region.nbytes)
@@ -92,11 +112,16 @@ class Exchange(HostStep):
 
     def _awaited(self, requests: list[MPI.Request]) -> Awaited:
         return lambda: [
-            [post[1]] for post, one in zip(self._posts, requests, strict=True) if not one.Get_status()
+            Need((rank,), self._tag, bool(way), nbytes)
+            for (way, rank, _, _, nbytes), one in zip(self._posts, requests, strict=True)
+            if not one.Get_status()
         ]
 
     def run(self, bound: Bound, stream: Stream) -> None:
-        self._wait(bound, self._post(bound, stream))
+        if self._measures:
+            self._channel.finish(self.start(bound, stream), _NAME)
+        else:
+            self._wait(bound, self._post(bound, stream))
 
     def standing(self, bound: Bound) -> tuple[Action, Action | None]:
         twin = copy.copy(self)
@@ -115,8 +140,14 @@ class Exchange(HostStep):
     def start(self, bound: Bound, stream: Stream) -> Task[None]:
         requests = self._post(bound, stream)
         awaited = self._awaited(requests)
+        faults: list[str] = []
+        for (way, rank, _, _, nbytes), request in zip(self._posts, requests, strict=True):
+            while self._measures and not way and not _arrived(request, rank, nbytes, faults):
+                yield awaited
         while not MPI.Request.Testall(requests):
             yield awaited
+        if faults:
+            raise MismatchError(faults[0])
 
 
 class Pipeline(HostStep):
@@ -145,8 +176,13 @@ class Pipeline(HostStep):
         receiving: deque[tuple[MPI.Request, int, int, Region]] = deque()
         arriving: deque[tuple[Event, int]] = deque()
 
-        def awaited() -> list[list[int]]:
-            return [[queue[0][1]] for queue in (sending, receiving) if queue]
+        faults: list[str] = []
+
+        def awaited() -> list[Need]:
+            outgoing = {one[1] for one in leaving} | {one[1] for one in sending} | {one[0] for one in unsent}
+            incoming = {*(one[1] for one in receiving), *(rank for rank, _ in unposted)}
+            sides = [(False, incoming), (True, outgoing)]
+            return [Need((rank,), tag, way, STAGED_CHUNK) for way, ranks in sides for rank in ranks]
 
         while unsent or unposted or leaving or sending or receiving:
             while arriving and arriving[0][0].done:
@@ -163,13 +199,15 @@ class Pipeline(HostStep):
                 sending.append((mpi.Isend(memory(place, nbytes), rank, tag), rank, place))
             while sending and sending[0][0].Test():
                 free_out.append(sending.popleft()[2])
-            while receiving and receiving[0][0].Test():
+            while receiving and _arrived(*receiving[0][:2], receiving[0][3].nbytes, faults):
                 _, _, place, region = receiving.popleft()
                 stream.copy(bound[region.slot] + region.offset, place, region.nbytes)
                 arriving.append((stream.record(), place))
             yield awaited if sending or receiving else None
         if arriving:
             yield from reached(arriving[-1][0])
+        if faults:
+            raise MismatchError(faults[0])
 
 
 def on_host(channel: Channel, sends: Sequence[Message], receives: Sequence[Message]) -> list[Step]:

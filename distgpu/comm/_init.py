@@ -24,7 +24,7 @@ from distgpu.comm._peers import Peers
 from distgpu.comm._progress import advance, channels
 from distgpu.comm._routes import forced_route
 from distgpu.comm._startup import start_mpi, world
-from distgpu.comm._watch import SUSPICION
+from distgpu.comm._watch import SUSPICION, initialisation
 from distgpu.comm._wording import name_ranks
 
 
@@ -78,12 +78,13 @@ def init(
             bound.bind()
             peers.routes.staged(bound)
             switch("DISTGPU_NCCL")
-        neighbours = node.allgather((_launcher.cores(), _nccl.identity(bound)))
+        neighbours = node.allgather((_launcher.cores(), bound.identity))
         identities = [identity for _, identity in neighbours]
         HOST.units = _share_of_cores([cores for cores, _ in neighbours]) if threads is None else int(threads)
-        _learn_routes(peers, bound, shared=len({place for place, _ in identities}) < len(identities))
-        _start_nccl(peers, bound, identities)
-        if not check:
+        _learn_routes(peers, bound, shared=len(set(identities)) < len(identities))
+        _nccl.start(peers, bound, node)
+        # Only the agreement keeps a rank out of MPI, or out of a wait for the device, until all have queued.
+        if not check and not peers.nccl:
             peers.stop_checking()
         return Communicator(mpi, peers, bound, node.rank)
     except Exception:
@@ -107,21 +108,30 @@ def _time_limit(timeout: Any) -> float | None:
 
 def _meet(mpi: MPI.Intracomm, limit: float | None) -> None:
     request, began = mpi.Ibarrier(), time.monotonic()
-    while not request.Test():
-        advance()
-        os.sched_yield()
+    # There is no private communicator yet, but an earlier one of these ranks can tell why one does not come.
+    earlier = next(
+        (one for one in channels[::-1] if not one.unusable and one.mpi.Compare(mpi) == MPI.CONGRUENT), None
+    )
+
+    def met() -> bool:
         waited = time.monotonic() - began
+        if request.Test():
+            return True
         if limit is not None and waited > limit:
             raise Timeout(f"init: not every rank arrived in {limit:g} s")
-        # There is no private communicator yet, but an earlier one of these ranks can tell who has exited.
-        for channel in channels if waited > SUSPICION else ():
-            if not channel.unusable and channel.mpi.Compare(mpi) == MPI.CONGRUENT:
-                channel.watch.ask(set(range(channel.size)) - {channel.rank})
-                channel.patrol("init", None, waited)
-                if channel.watch.exited:
-                    error = MismatchError(f"init: {name_ranks(channel.watch.exited)} exited")
-                    channel.give_up(error)
-                    raise error
+        if earlier and waited > SUSPICION:
+            earlier.watch.ask(set(range(earlier.size)) - {earlier.rank})
+            if earlier.watch.exited:
+                error = MismatchError(f"init: {name_ranks(earlier.watch.exited)} exited")
+                earlier.give_up(error)
+                raise error
+        return False
+
+    if earlier:
+        earlier.wait_until(met, "init", lambda: initialisation)
+    while not met():
+        advance()
+        os.sched_yield()
 
 
 def _share_of_cores(masks: list[frozenset[int]]) -> int:
@@ -131,17 +141,6 @@ def _share_of_cores(masks: list[frozenset[int]]) -> int:
     return max(min(share, (os.cpu_count() or 1) // _launcher.local_size()), 1)
 
 
-def _start_nccl(peers: Peers, device: Device, identities: list[tuple[str, str]]) -> None:
-    forced = peers.routes.forced
-    if peers.size == 1 and forced != "nccl":
-        return
-    obstacle = peers.mpi.allreduce(_nccl.obstacle(device, identities, forced) or "", MPI.MAX)
-    if not obstacle:
-        peers.nccl = _nccl.connect(peers, device)
-    elif forced == "nccl":
-        raise BadValue(f"DISTGPU_ROUTE=nccl, but {obstacle}")
-
-
 def _learn_routes(peers: Peers, device: Device, shared: bool) -> None:
     routes = peers.routes
     anywhere = array("i", (shared, not routes.awareness(device).aware))
@@ -149,6 +148,6 @@ def _learn_routes(peers: Peers, device: Device, shared: bool) -> None:
     routes.shared = bool(anywhere[0])
     if anywhere[1] and routes.awareness(device).aware:
         routes.known[device] = Awareness(False, "another rank's MPI does not take device memory")
-    routes.tuned[device] = peers.mpi.bcast(
+    routes.tuned[device], routes.nccl_across_nodes = peers.mpi.bcast(
         _site.load(_site.site_name(device, routes.shared)) if peers.rank == 0 else None
     )

@@ -15,39 +15,52 @@ import time
 import traceback
 from collections import deque
 from types import TracebackType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from distgpu.comm._agreement import AGREED, LEAVING, fingerprint, objecting, post
 from distgpu.comm._mpi import MPI
 from distgpu.comm._peers import Peers
 from distgpu.comm._progress import Request, advance, channels, pending
+from distgpu.comm._watch import watches
 from distgpu.plan._steps import Task
 
 dropped: deque[Peers] = deque()
 """Those whose communicator was garbage-collected, which can happen in the middle of any MPI work."""
 
+_unused: deque[MPI.Intracomm] = deque()
+_aborting: list[int] = []
+
+
+def _served(peers: Peers, request: MPI.Request) -> Task[None]:
+    while not request.Test():
+        peers.watch.serve()
+        yield None
+
 
 def _leaving(peers: Peers, exiting: bool) -> Task[None]:
     try:
         peers.watch.announce_leaving(exiting)
+        if peers.posted[1]:  # A deadlock broke off an agreement, which the others' leaving now ends.
+            yield from _served(peers, peers.posted[1])
+            yield from objecting(peers, LEAVING, {})
         while peers.size > 1:
-            request = post(peers, fingerprint(peers, LEAVING, {}))
-            while not request.Test():
-                peers.watch.serve()
-                yield None
+            yield from _served(peers, post(peers, fingerprint(peers, LEAVING, {})))
             if peers.tally == AGREED:
                 yield from peers.watch.drain()
                 break
             yield from objecting(peers, LEAVING, {})
-        for mpi in peers.owned:
+        # A message that was never received would reach the next communicator with this context.
+        for mpi in peers.owned if not peers.watch.deadlock else ():
             mpi.free()
     finally:
         channels.remove(peers)
+        watches.remove(peers.watch)
 
 
 def leave(peers: Peers, exiting: bool = False) -> None:
     """Never waits: the rest happens inside later calls, or at exit."""
-    if not (peers.leaving or peers.broken or MPI.Is_finalized()):
+    # After a deadlock, a last fingerprint would draw the peers into an exchange that needs this rank again.
+    if not (peers.leaving or peers.broken or MPI.Is_finalized() or (peers.watch.deadlock and not exiting)):
         peers.leaving, peers.unusable = True, "is closed"
         Request(peers, "close", _leaving(peers, exiting), queued=True, background=True)
 
@@ -55,6 +68,28 @@ def leave(peers: Peers, exiting: bool = False) -> None:
 def leave_dropped() -> None:
     while dropped:
         leave(dropped.popleft())
+    while _unused:
+        _unused.popleft().free()
+
+
+def freed_when_unused(mpi: MPI.Intracomm) -> MPI.Intracomm:
+    """The same communicator, which the user may go on using after the `Communicator` that made it."""
+    made = _self_freeing()(mpi)
+    made.ours = True
+    return made  # type: ignore[no-any-return]
+
+
+@functools.cache
+def _self_freeing() -> Any:
+    class Intracomm(MPI.Intracomm):
+        ours = False
+        """Not so its duplicates, to which mpi4py gives the same class."""
+
+        def __del__(self, unused: Any = _unused, plain: Any = MPI.Intracomm) -> None:
+            if self.ours and self:
+                unused.append(plain(self))
+
+    return Intracomm
 
 
 def _abort(status: int) -> NoReturn:
@@ -86,16 +121,31 @@ def _leave_all() -> None:
         _abort(130)
 
 
+def should_finalize(process: int) -> bool:
+    """At exit. `process` is the one that started MPI."""
+    return os.getpid() == process and not MPI.Is_finalized() and not any(_aborting[-1:])
+
+
 @functools.cache
 def leave_before_finalize() -> None:
     """MPI_Finalize first deletes the attributes of COMM_SELF, whoever calls it."""
     key, process = MPI.Comm.Create_keyval(delete_fn=lambda *_: _leave_all()), os.getpid()
     MPI.COMM_SELF.Set_attr(key, True)
 
+    # `python -m mpi4py` has MPI aborted after our exit handler, which must then not wait for the others.
+    module: Any = sys.modules["mpi4py.MPI"]
+    set_status = module._set_abort_status
+
+    def note_status(status: int) -> None:
+        _aborting.append(status)
+        set_status(status)
+
+    module._set_abort_status = note_status
+
     @atexit.register
     def _() -> None:
         # mpi4py finalises when Python code can no longer run.
-        if os.getpid() == process and not MPI.Is_finalized():
+        if should_finalize(process):
             _leave_all()
             MPI.COMM_SELF.Delete_attr(key)
 

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 from distgpu._errors import BadType, BadValue, MismatchError
 from distgpu.backends._arrays import view, view_in_place
-from distgpu.backends._buffer import Buffer, ordered
+from distgpu.backends._buffer import Buffer, mark_written, ordered
 from distgpu.backends._dtypes import as_dtype
 from distgpu.backends._host import HOST
 from distgpu.backends._torch import refuse_gradients
-from distgpu.backends._transfer import assign, dense
+from distgpu.backends._transfer import dense, write_back
 from distgpu.comm._mpi import LARGEST_COUNT, MPI
 from distgpu.comm._options import integer
 from distgpu.plan._pinned import Lease
-from distgpu.plan._steps import Task, reached
+from distgpu.plan._steps import Awaited, Need, Task, reached
 
 if TYPE_CHECKING:
     from distgpu.comm._communicator import Communicator
@@ -60,13 +61,13 @@ class _Message:
             if not 0 <= self.tag <= largest:
                 raise BadValue(f"{name}: tag is {self.tag}, and must be from 0 to {largest}")
         self.staged = self.peers.routes.staged(buffer.device)
-        self.watched = self.mpi is comm.mpi
+        self.watched = self.mpi == comm.mpi
 
-    def awaited(self) -> list[list[int]]:
-        if not self.watched:
-            return []
-        others = (rank for rank in range(self.peers.size) if rank != self.peers.rank)
-        return [list(others) if self.rank == MPI.ANY_SOURCE else [self.rank]]
+    def awaited(self) -> list[Need]:
+        ranks = range(self.peers.size) if self.rank == MPI.ANY_SOURCE else (self.rank,)
+        return [
+            Need(ranks if self.watched else (), self.tag, isinstance(self, Send), self.buffer.nbytes, True)
+        ]
 
 
 class Send(_Message):
@@ -109,7 +110,7 @@ class Receive(_Message):
         """Where the message goes, once the work that still uses that memory is done."""
         out = self.target = self.buffer
         with ordered(out) as stream:
-            if not (out.contiguous and out.plain):
+            if not out.fillable:
                 self.target = out.device.empty(out.shape, as_dtype(out.dtype))
             stream.synchronize()
         self.lease = Lease(out.device, out.nbytes) if self.staged and out.nbytes else None
@@ -132,6 +133,7 @@ class Receive(_Message):
             raise self._wrong_size(f"more than {out.nbytes}") from None
         if self.rank == MPI.PROC_NULL:
             return self.out
+        mark_written(out)
         if (nbytes := self.status.Get_elements(MPI.BYTE)) != out.nbytes:
             raise self._wrong_size(nbytes)
         if self.lease is not None or self.target is not out:
@@ -140,7 +142,7 @@ class Receive(_Message):
                     stream.copy(self.target.address, self.lease.address, out.nbytes)
                     self.lease.release(stream)
                 if self.target is not out:
-                    assign(stream, out, self.target)
+                    write_back(stream, out, self.target)
             yield from reached(stream.record())
         return self.out
 
@@ -169,9 +171,17 @@ class Receive(_Message):
 def both(sending: Task[None], receiving: Task[Any]) -> Task[Any]:
     """The send is already posted, so MPI moves it while we wait for the receive."""
     try:
-        result = yield from receiving
+        while True:
+            if (awaited := next(receiving)) and (also := next(sending, None)):
+                awaited = functools.partial(_joined, awaited, also)
+            yield awaited
+    except StopIteration as end:
+        yield from sending
+        return end.value
     except MismatchError:
         yield from sending
         raise
-    yield from sending
-    return result
+
+
+def _joined(one: Awaited, other: Awaited) -> list[Need]:
+    return one() + other()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -21,7 +22,13 @@ if TYPE_CHECKING:
 _MOST_GROUPS = 8
 """A group holds hundreds of MiB of device memory and lasts as long as the process. Further ones use MPI."""
 
-_groups: dict[tuple[Device, tuple[int, ...]], Any] = {}
+_groups: dict[tuple[Device, Any], list[tuple[Any, Peers]]] = {}
+"""For each set of processes: their groups, each with its latest user."""
+
+ACROSS_NODES = (
+    "between nodes it may use TCP where MPI has a faster network: "
+    "set DISTGPU_NCCL=1, or let `distgpu doctor --tune` compare them"
+)
 
 # Whether a NaN wins a minimum or maximum of floats is NCCL's own choice, so those are composed.
 _OPERATORS = {
@@ -75,50 +82,64 @@ class OnStream(Step):
                 self._group.call(stream, name, *values)
 
 
-def obstacle(device: Device, identities: Sequence[tuple[str, str]], forced: str | None) -> str | None:
-    """Why this rank should not use NCCL. `identities` has `identity(device)` of each rank on its node."""
+def _obstacle(peers: Peers, device: Device, node: MPI.Comm) -> str:
+    """Why this rank should not use NCCL."""
+    forced, wanted = peers.routes.forced, switch("DISTGPU_NCCL")
+    # NCCL takes ranks with different host ids for different machines, which lets one GPU test this route.
+    identities = node.allgather((device.identity, os.environ.get("NCCL_HOSTID") if forced else None))
     if forced not in (None, "nccl"):
         return f"DISTGPU_ROUTE is {forced}"
-    if switch("DISTGPU_NCCL") is False:
+    if wanted is False:
         return "DISTGPU_NCCL=0"
-    # NCCL takes ranks with different host ids for different machines, which lets one GPU test this route.
-    if len({one if forced else one[0] for one in identities}) < len(identities):
-        return "ranks share a device"
-    return None if device.nccl() is not None else f"there is no NCCL for the {device.backend} backend"
-
-
-def identity(device: Device) -> tuple[str, str]:
-    return device.identity, os.environ.get("NCCL_HOSTID", "")
-
-
-def connect(peers: Peers, device: Device) -> Nccl | None:
-    """The group of these ranks, of which none has an `obstacle`. Collective, and blocking."""
-    mpi, forced, library = peers.mpi, peers.routes.forced == "nccl", device.nccl()
     if peers.size == 1 and not forced:
-        return None
-    ours, world = mpi.Get_group(), MPI.COMM_WORLD.Get_group()
-    key = device, tuple(ours.Translate_ranks(None, world))
-    ours.free()
-    world.free()
-    if not mpi.allreduce(key in _groups, MPI.LAND):
-        if not forced and mpi.allreduce(len(_groups), MPI.MAX) >= _MOST_GROUPS:
-            return None
-        group, failure = None, ""
-        try:
-            identifier = library.new_id() if peers.rank == 0 else None
-        except RuntimeError as error:
-            identifier = f"NCCL did not start: {error}"
-        if isinstance(identifier := mpi.bcast(identifier), str):
-            failure = identifier
-        else:
-            try:
-                with device.stream():
-                    group = library.Group(peers.size, identifier, peers.rank)
-            except Error as error:
-                failure = str(error)
-        if failure := mpi.allreduce(failure, MPI.MAX):
-            if forced:
-                raise BadValue(f"DISTGPU_ROUTE=nccl, but {failure}")
-            return None
-        _groups[key] = group
-    return Nccl(_groups[key], device)
+        return "there is one rank"
+    if len(set(identities)) < len(identities) and not device.is_host:
+        return "ranks share a device"
+    if device.nccl() is None:
+        return f"there is no NCCL for the {device.backend} backend"
+    trusted = forced or wanted or peers.routes.nccl_across_nodes
+    return "" if trusted or node.size == peers.size else ACROSS_NODES
+
+
+def start(peers: Peers, device: Device, node: MPI.Comm) -> None:
+    """Give `peers` its NCCL, or the reason why it has none. Collective, and blocking."""
+    peers.no_nccl = peers.mpi.allreduce(_obstacle(peers, device, node), MPI.MAX) or connect(peers, device)
+    if peers.no_nccl and peers.routes.forced == "nccl":
+        raise BadValue(f"DISTGPU_ROUTE=nccl, but {peers.no_nccl}")
+
+
+def connect(peers: Peers, device: Device) -> str:
+    """Give `peers` a group that no other communicator uses, or return why not."""
+    mpi, library = peers.mpi, device.nccl()
+    groups = _groups.setdefault((device, peers.watch.processes or peers.watch.context), [])
+    idle = {number for number, (_, user) in enumerate(groups) if user.leaving}
+    if idle := mpi.allreduce(idle, operator.and_):
+        group = groups[min(idle)][0]
+        groups[min(idle)] = group, peers
+        peers.nccl = Nccl(group, device)
+        return ""
+    if (
+        peers.routes.forced != "nccl"
+        and mpi.allreduce(sum(map(len, _groups.values())), MPI.MAX) >= _MOST_GROUPS
+    ):
+        return f"{_MOST_GROUPS} communicators already have one"
+    group, failure = None, ""
+    try:
+        identifier = library.new_id() if peers.rank == 0 else None
+    except Error as error:
+        identifier = error
+    try:
+        if isinstance(identifier := mpi.bcast(identifier), Error):
+            raise identifier
+        with device.stream() as stream:
+            group = library.Group(peers.size, identifier, peers.rank)
+            group.probe(stream)
+    except Error as error:
+        failure = str(error)
+    if failure := mpi.allreduce(failure, MPI.MAX):
+        if group is not None:
+            group.abort()
+        return str(failure)
+    groups.append((group, peers))
+    peers.nccl = Nccl(group, device)
+    return ""

@@ -27,7 +27,9 @@ def _counts(value: Any, name: str) -> Counts | None:
         return None
     try:
         return tuple(
-            map(operator.index, value if isinstance(value, tuple | range) else to_numpy(value).tolist())
+            map(
+                operator.index, value if isinstance(value, tuple | list | range) else to_numpy(value).tolist()
+            )
         )
     except (TypeError, Error):
         raise BadType(f"{name} must be a sequence of integers, not {value!r}") from None
@@ -53,6 +55,9 @@ PLAIN: dict[str, Callable[[Any, str], Any]] = {
 
 def hashable(counts: Any) -> Any:
     """The usual kinds of counts as a tuple, so that a repeated call is recognised. It never raises."""
-    if type(counts) is list:
-        return tuple(counts)
-    return tuple(counts.tolist()) if type(counts) is np.ndarray and counts.ndim == 1 else counts
+    if type(counts) is np.ndarray and counts.ndim == 1:
+        counts = counts.tolist()
+    if type(counts) not in (list, tuple):
+        return counts
+    # 1.0 would be taken for the 1 of an earlier call.
+    return tuple(counts) if all(type(count) is int for count in counts) else list(counts)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from distgpu._errors import Error
 from distgpu.backends._device import Device, Stream
 from distgpu.comm._direct import THROUGH_HOST_BYTES, Direct, raw, through_host
 from distgpu.comm._exchange import Message, exchange
@@ -22,6 +22,15 @@ _TAGS = range(TAG + 1, 32768)
 """MPI promises no more."""
 
 
+class Tag(int):
+    """No other plan gets this number while anything refers to it."""
+
+    live: set[int]
+
+    def __del__(self) -> None:
+        self.live.discard(self)
+
+
 class Peers(Channel):
     def __init__(self, mpi: MPI.Intracomm, timeout: float | None) -> None:
         super().__init__(mpi, timeout)
@@ -30,14 +39,17 @@ class Peers(Channel):
         """For agreements. With the check off it is another duplicate, so that they never meet data."""
         self.tally = bytearray(16)
         self.tally_message: list[Any] = [self.tally, MPI.UINT64_T]
-        self.posted: object = None
-        """The last fingerprint. MPI reads it until the sum is done, and mpi4py does not keep it alive."""
+        self.posted: tuple[object, MPI.Request] = None, MPI.REQUEST_NULL
+        """The last fingerprint, which MPI reads and mpi4py does not keep alive, and its sum's request."""
         self.routes = Routes()
         self.nccl: Nccl | None = None
+        self.no_nccl = ""
+        """Why there is none."""
         self.owned = [mpi]
         """The MPI communicators to free at the end."""
         self.leaving = False
-        self._tags = itertools.cycle(_TAGS)
+        self._tags_given = 0
+        self._live_tags: set[int] = set()
         self._side_streams: dict[Device, Stream] = {}
 
     def stop_checking(self) -> None:
@@ -45,9 +57,24 @@ class Peers(Channel):
         self.check, self.control = False, self.mpi.Dup()
         self.owned.append(self.control)
 
-    def new_tag(self) -> int:
-        """For a lasting plan's messages. Every rank takes its tags in the same order."""
-        return next(self._tags)
+    def new_tag(self) -> Tag:
+        """For a lasting plan's messages. Collective and blocking, so call it right after an agreement."""
+        first = place = self._tags_given
+        # The second time round, the ranks look for one that none of them still uses.
+        while place >= len(_TAGS):
+            ahead = range(place, first + len(_TAGS))
+            free = next((at for at in ahead if _TAGS[at % len(_TAGS)] not in self._live_tags), ahead.stop)
+            if (furthest := self.control.allreduce(free, MPI.MAX)) == ahead.stop:
+                raise Error(
+                    f"all {len(_TAGS)} message tags are in use: close the halo plans that are done with"
+                )
+            if furthest == place:
+                break
+            place = furthest
+        self._tags_given, tag = place + 1, Tag(_TAGS[place % len(_TAGS)])
+        tag.live = self._live_tags
+        tag.live.add(int(tag))
+        return tag
 
     def side_stream(self, device: Device) -> Stream:
         """Where requests do their device work, so that it does not queue behind the caller's."""

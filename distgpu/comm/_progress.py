@@ -10,14 +10,16 @@ import os
 import threading
 import time
 import warnings
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
-from distgpu._errors import BadType, Error
+from distgpu._errors import BadType, Error, MismatchError, Unpicklable
+from distgpu.comm._deadlock import tell
+from distgpu.comm._inquiry import Inquiry
 from distgpu.comm._mpi import MPI
-from distgpu.comm._watch import Watch, everyone
+from distgpu.comm._watch import SUSPICION, Watch, everyone, inquiries
 from distgpu.plan._steps import Awaited, Task
 
 T = TypeVar("T")
@@ -28,8 +30,11 @@ _SPINS = range(32)
 _PATROL = 0.05
 """Seconds between looks at the watch."""
 
-pending: list[Request[Any]] = []
-"""The requests that can advance, oldest first. A collective joins when the one before it is done."""
+pending: dict[Request[Any], None] = {}
+"""The requests that need our polling, oldest first. A collective joins when the one before it is done."""
+
+_messages: OrderedDict[Request[Any], None] = OrderedDict()
+"""Single messages. MPI moves those by itself, so they take turns, and any number of them costs nothing."""
 
 channels: list[Channel] = []
 """All that are not yet freed."""
@@ -37,8 +42,18 @@ channels: list[Channel] = []
 _advancing = threading.Lock()
 
 
+def overlap() -> Error:
+    return Error(
+        "another thread is in a collective call on this communicator: "
+        "give each thread its own, from comm.split(0)"
+    )
+
+
 class Channel:
-    """A private MPI communicator, and the order of the collectives on it."""
+    """A private MPI communicator, and the order of the collectives on it.
+
+    `with channel:` keeps other threads out for the length of a collective call.
+    """
 
     def __init__(self, mpi: MPI.Intracomm, timeout: float | None) -> None:
         self.mpi, self.rank, self.size = mpi, mpi.rank, mpi.size
@@ -48,7 +63,16 @@ class Channel:
         """Why no call may start."""
         self.broken = False
         """Whether a wait was given up, so that MPI cannot be finalised."""
+        self.turn = threading.RLock()
+        """Held by the thread that is in a collective call."""
         channels.append(self)
+
+    def __enter__(self) -> None:
+        if not self.turn.acquire(False):
+            raise overlap()
+
+    def __exit__(self, *exception: object) -> None:
+        self.turn.release()
 
     def check_open(self) -> None:
         if self.unusable:
@@ -70,6 +94,7 @@ class Channel:
     def wait_until(
         self, done: Callable[[], bool], name: str, awaited: Callable[[], Awaited | None] = lambda: everyone
     ) -> None:
+        inquiry = None
         try:
             if not pending:
                 for _ in _SPINS:
@@ -83,18 +108,34 @@ class Channel:
                 os.sched_yield()
                 if (now := time.monotonic()) - looked > _PATROL:
                     looked = now
-                    self.patrol(name, awaited(), now - began)
+                    if inquiry is None and now - began > SUSPICION:
+                        inquiries.append(inquiry := Inquiry(self.watch, name, awaited, _unfinished))
+                    self.patrol(name, awaited(), now - began, inquiry)
         except BaseException as error:
             # An error of the task itself leaves nothing posted. These leave MPI with buffers that must live.
             if not isinstance(error, Exception) or self.broken:
                 self.give_up(error)
+            if self.broken or self.watch.deadlock:
                 _abandoned.append(done)
             raise
+        finally:
+            if inquiry is not None:
+                inquiries.remove(inquiry)
 
-    def patrol(self, name: str, awaited: Awaited | None, waited: float) -> None:
+    def patrol(
+        self, name: str, awaited: Awaited | None, waited: float, inquiry: Inquiry | None = None
+    ) -> None:
         with _advancing:
             for channel in channels:
                 channel.watch.serve()
+            if inquiry and not self.watch.deadlock and (found := inquiry.advance()):
+                self.watch.declare(*found)
+            for channel in (one for one in channels if one.watch.deadlock):
+                channel.unusable = channel.unusable or f"cannot be used, since {tell(channel.watch.deadlock)}"
+            # A collective that all ranks are in will end, and must.
+            if self.watch.deadlock and waited > SUSPICION and awaited not in (None, everyone):
+                self.watch.announce_deadlock({self.watch.context})
+                raise MismatchError(f"{name}: {tell(self.watch.deadlock)}")
             error = self.watch.verdict(name, awaited, waited)
         if error is not None:
             self.give_up(error)
@@ -120,20 +161,31 @@ class Channel:
 _abandoned: list[object] = []
 
 
-def completed(request: MPI.Request) -> Task[None]:
+def _unfinished() -> list[Request[Any]]:
+    return [request for request in (*pending, *_messages) if not request._background]
+
+
+def completed(request: MPI.Request, awaited: Awaited = everyone) -> Task[None]:
     """Wait for a non-blocking MPI collective."""
     while not request.Test():
-        yield everyone
+        yield awaited
 
 
 def advance() -> None:
-    """Give each pending request one step."""
-    if pending and _advancing.acquire(blocking=False):
+    """Give each pending request one step, and one of the messages."""
+    if (pending or _messages) and _advancing.acquire(blocking=False):
         try:
             for request in pending.copy():
                 request._step()
+            _step_a_message()
         finally:
             _advancing.release()
+
+
+def _step_a_message() -> None:
+    if _messages:
+        _messages.move_to_end(request := next(iter(_messages)))
+        request._step()
 
 
 def beside_progress(call: Callable[[], None]) -> None:
@@ -149,7 +201,7 @@ def beside_progress(call: Callable[[], None]) -> None:
         future.result()
 
 
-class Request(Generic[T]):
+class Request(Unpicklable, Generic[T]):
     """A call that has been started. It keeps its arrays alive, and they must not be touched until it is done.
 
     It advances inside every blocking distgpu call, and inside `test`.
@@ -164,6 +216,7 @@ class Request(Generic[T]):
         *,
         queued: bool = False,
         background: bool = False,
+        message: bool = False,
     ) -> None:
         self._channel, self._name, self._task, self._keep = channel, name, task, keep
         self._queued, self._background = queued, background
@@ -173,11 +226,15 @@ class Request(Generic[T]):
         self._unseen = False
         self._awaited: Awaited | None = None
         self._polled = self._looked = self._polling_since = 0.0
+        self._among = _messages if message else pending
         with _advancing:
+            if message:  # Two for each new one, so that those that nobody waits for do not pile up.
+                _step_a_message()
+                _step_a_message()
             if queued:
                 channel.queue.append(self)
             if not queued or len(channel.queue) == 1:
-                pending.append(self)
+                self._among[self] = None
                 self._step()
 
     def __repr__(self) -> str:
@@ -196,7 +253,7 @@ class Request(Generic[T]):
         except StopIteration as end:
             self._result = end.value
         except Exception as error:
-            self._error, self._unseen = error, not self._background
+            self._error, self._unseen = error, not (self._background or self._channel.watch.deadlock)
         except BaseException as interruption:
             self._channel.give_up(interruption)
             self._error = Error(f"{self._name} was interrupted")
@@ -205,20 +262,27 @@ class Request(Generic[T]):
         self._retire()
 
     def _retire(self) -> None:
-        self._done, self._keep = True, None
-        pending.remove(self)
+        self._done, self._keep, self._awaited = True, None, None
+        del self._among[self]
         if self._queued:
             queue = self._channel.queue
             queue.popleft()
             if queue:
-                pending.append(queue[0])
+                pending[queue[0]] = None
 
     def _blocker(self) -> Awaited | None:
         return self._channel.queue[0]._awaited if self._queued and self._channel.queue else self._awaited
 
+    def _poll(self) -> bool:
+        if self._among is _messages:
+            with _advancing:
+                if not self._done:
+                    self._step()
+        return self._done
+
     def _finish(self) -> None:
         if not self._done:
-            self._channel.wait_until(lambda: self._done, self._name, self._blocker)
+            self._channel.wait_until(self._poll, self._name, self._blocker)
 
     def _outcome(self) -> T:
         if self._error is not None:
@@ -234,7 +298,7 @@ class Request(Generic[T]):
     def test(self) -> bool:
         """Advance all requests, and say whether this one is done. Raises its error, if it failed."""
         advance()
-        if self._done:
+        if self._poll():
             self._outcome()
             return True
         now = time.monotonic()

@@ -6,10 +6,12 @@ is what `reproducible=True` promises. Without it, an allreduce on many ranks wor
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from typing import Any
 
 from distgpu.backends._device import Device
+from distgpu.backends._foreign import PYTHON_SCALAR
 from distgpu.backends._host import HOST
 from distgpu.comm import _groups
 from distgpu.comm._collective import Collective, Form
@@ -29,6 +31,7 @@ SMALL_BYTES = 8 << 10
 """Up to here every rank gets every row, in O(log P) rounds. Beyond, each folds one slice of all rows."""
 
 _DIRECT_PIECE = 1 << 30
+_PYTHON_FOLDS = {"sum": ("bool", "int64", "uint64"), "prod": ("int64", "uint64")}
 
 
 class Reduction(Collective):
@@ -44,9 +47,6 @@ class Reduction(Collective):
             shape=x.shape, dtype=str(x.dtype), memory=x.device.backend, op=op, reproducible=reproducible
         )
         self.facts["route"] = self.route(x)
-
-    def settle(self, terms: Any) -> tuple[Form, Form | None]:
-        return self.array(), self.array()
 
     def mpi_can(self, whole: Form, on_device: bool) -> bool:
         # Open MPI 5 reads device pointers on the host in non-blocking reductions.
@@ -92,6 +92,28 @@ class Reduction(Collective):
 class Elementwise(Reduction):
     """The result has the shape of the input."""
 
+    def configure(self, *options: Any) -> None:
+        x = self.array()
+        # Python's integers never wrap and its bools count, so every rank gets every number. Another rank
+        # may pass NumPy's integer or bool, which must therefore travel the same way.
+        self.gathers = not x.shape and x.device.is_host and x.dtype.name in _PYTHON_FOLDS.get(options[0], ())
+        self.in_python = self.gathers and x.library is PYTHON_SCALAR and self.out is None
+        super().configure(*options)
+
+    def mpi_can(self, whole: Form, on_device: bool) -> bool:
+        return not self.gathers and super().mpi_can(whole, on_device)
+
+    def settle(self, terms: Any) -> tuple[Form, Form | None]:
+        x = self.array()
+        if self.depth(self.rank) is None:
+            return x, None
+        return x, x._replace(shape=(self.size,), library=HOST.library) if self.in_python else x
+
+    def answer(self, array: Any, terms: Any) -> Any:
+        if not self.in_python:
+            return array
+        return (math.prod if self.op == "prod" else sum)(array.tolist()[: self.depth(self.rank)])
+
     @abstractmethod
     def depth(self, rank: int) -> int | None:
         """How many of the first ranks' values `rank` gets the reduction of; None if it gets nothing."""
@@ -101,7 +123,9 @@ class Elementwise(Reduction):
         """Rank r reduces the `counts[r]` elements of its slice, for everyone."""
 
     def composed(self, x: Region, out: Region, terms: Any) -> list[Step]:
-        if self.size > 2 and x.nbytes <= SMALL_BYTES:
+        if self.in_python and out.size:
+            return self.allgather(x, out)
+        if self.gathers or (self.size > 2 and x.nbytes <= SMALL_BYTES):
             rows, depth = scratch(self.size * x.size, x.dtype), self.depth(self.rank)
             return [
                 *self.allgather(x, rows),
@@ -162,9 +186,6 @@ class Reduce(Elementwise):
     def configure(self, *options: Any) -> None:
         self.root = self.checked_root(options[2])
         super().configure(*options)
-
-    def settle(self, terms: Any) -> tuple[Form, Form | None]:
-        return self.array(), self.x if self.rank == self.root else None
 
     def depth(self, rank: int) -> int | None:
         return self.size if rank == self.root else None

@@ -45,6 +45,8 @@ def describe(comm: Communicator) -> dict[str, Any]:
         "device_aware": aware,
         "device_aware_reason": reason,
         "shared_device": peers.routes.shared and not device.is_host,
+        "nccl": peers.nccl is not None,
+        "nccl_reason": peers.no_nccl,
         "check": peers.check,
         "ranks": allgather_objects(comm, me),
         "routes": routes,

@@ -47,6 +47,9 @@ class Routes:
 
     tuned: dict[Device, Crossovers] = field(default_factory=dict)
 
+    nccl_across_nodes: bool = False
+    """Whether tuning has found NCCL faster there than MPI."""
+
     def awareness(self, device: Device) -> Awareness:
         if device not in self.known:
             self.known[device] = awareness(device)

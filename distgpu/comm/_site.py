@@ -1,8 +1,9 @@
 """The crossovers that `distgpu doctor --tune` measured, stored as JSON.
 
-    {"version": 1, "sites": {SITE: {OPERATION: [[BYTES, ROUTE], ...]}}}
+    {"version": 1, "sites": {SITE: {OPERATION: [[BYTES, ROUTE], ...]}}, "nccl across nodes": [SITE, ...]}
 
 An operation takes the route of the last entry whose BYTES its size reaches. The first entry starts at 0.
+The list of sites where NCCL is the faster between nodes may be missing.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ Crossovers = dict[str, list[tuple[int, str]]]
 
 ROUTES = ("direct", "composed", "staged")
 _VERSION = 1
+_NCCL = "nccl across nodes"
 
 
 def site_file() -> Path:
@@ -35,11 +37,11 @@ def site_name(device: Device, shared: bool) -> str:
     return f"{library_name()}, {device.backend}, {device.name}{', shared' if shared else ''}"
 
 
-def _read() -> dict[str, Crossovers]:
+def _read() -> tuple[dict[str, Crossovers], set[str]]:
     path = site_file()
     with file_errors("read", path):
         if not path.exists():
-            return {}
+            return {}, set()
         text = path.read_bytes()
     try:
         stored: Any = json.loads(text)
@@ -52,25 +54,31 @@ def _read() -> dict[str, Crossovers]:
         for steps in (steps for table in sites.values() for steps in table.values()):
             if steps != sorted(steps) or steps[0][0] != 0 or any(route not in ROUTES for _, route in steps):
                 raise ValueError
+        with_nccl = set(stored.get(_NCCL, ()))
     except FormatError:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         raise FormatError(f"{path} is damaged: remove it, and run `distgpu doctor --tune` again") from None
-    return sites
+    return sites, with_nccl
 
 
-def load(site: str) -> Crossovers:
+def load(site: str) -> tuple[Crossovers, bool]:
     """Tuning only affects speed, so a bad file is a warning."""
     try:
-        return _read().get(site, {})
+        sites, with_nccl = _read()
+        return sites.get(site, {}), site in with_nccl
     except (FormatError, OSError) as error:
         warnings.warn(f"using the default routes: {error}", RuntimeWarning, stacklevel=1)
-        return {}
+        return {}, False
 
 
-def save(site: str, crossovers: Crossovers) -> Path:
+def save(site: str, crossovers: Crossovers, nccl: bool = False) -> Path:
     """Replace this site's entry, and keep the others."""
-    path, text = site_file(), json.dumps({"version": _VERSION, "sites": {**_read(), site: crossovers}})
+    path, (sites, with_nccl) = site_file(), _read()
+    listed = sorted(with_nccl | {site} if nccl else with_nccl - {site})
+    text = json.dumps(
+        {"version": _VERSION, "sites": {**sites, site: crossovers}, **({_NCCL: listed} if listed else {})}
+    )
     temporary = path.with_name(f".{uuid.uuid4().hex}")
     with file_errors("write", path):
         path.parent.mkdir(parents=True, exist_ok=True)

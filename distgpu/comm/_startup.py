@@ -8,7 +8,7 @@ import sys
 
 from distgpu._errors import Error
 from distgpu.comm import _launcher
-from distgpu.comm._leaving import leave_before_finalize
+from distgpu.comm._leaving import leave_before_finalize, should_finalize
 from distgpu.comm._mpi import MPI, library_name
 
 
@@ -48,7 +48,7 @@ def _foreign_launcher(symptom: str) -> Error:
 
 
 def _finalize(process: int) -> None:
-    if os.getpid() == process and not MPI.Is_finalized():
+    if should_finalize(process):
         MPI.Finalize()
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 
+from distgpu.backends._buffer import mark_written
 from distgpu.backends._device import Device
 from distgpu.gaussians._scene import Scene, main_arguments
 from distgpu.kernel._kernel import Kernel
@@ -35,3 +36,4 @@ def add_noise(
     with scene.ordered() as stream:
         plan = noise_plan(scene.device, scene.count)
         plan.run(stream, *addresses, first, scale, step, seed, steepness, threshold)
+    mark_written(scene.fields["means"])

@@ -33,5 +33,5 @@ class Pass:
     def __call__(self, stream: Stream, count: int, *values: Any) -> None:
         """Arrays are given by address. The stream must be the current one."""
         if count:
-            groups, threads = _loop_shape(stream.device.dialect, (1, 1, count))
+            groups, threads = _loop_shape(stream.device, (1, 1, count))
             self.load(stream.device)(stream, groups, threads, (0, 1, 0, 1, 0, count, *values))

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import BadValue
-from distgpu.backends._buffer import Buffer
+from distgpu.backends._buffer import Buffer, mark_written
 from distgpu.backends._device import Stream
+from distgpu.backends._dtypes import has_gaps
 from distgpu.gaussians._arguments import draw_settings
 from distgpu.gaussians._donors import Drawn, Weights, together
 from distgpu.gaussians._pass import Pass
@@ -93,6 +94,7 @@ def relocate(
         queue_rows(stream, widths, count, Rows(moments, donors), ZEROS)
         if broken is not None:
             queue_rows(stream, widths, broken.size, Rows(moments, broken.address), ZEROS)
+        mark_written(*scene.fields.values())
     return Moves(moved, dead.owner, np.array(drawn.routes.sent, INDEX))
 
 
@@ -115,6 +117,12 @@ def _overwriting(
 
 def _check_apart(scene: Scene, kept: list[str], reset: list[str]) -> None:
     fields = scene.fields
+    for name, field in fields.items():
+        whole = getattr(getattr(field.owner, "base", None), "dtype", field.dtype)
+        if has_gaps(field.dtype) and whole.names and whole != field.dtype:
+            raise BadValue(
+                f"relocate: {name} has only some of its array's fields, and whole rows move: copy it"
+            )
     owners = {fields[name].address: name for name in kept if 0 not in fields[name].shape}
     for name in reset:
         if (other := owners.get(fields[name].address)) and fields[name].size:

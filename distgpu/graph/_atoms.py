@@ -12,8 +12,10 @@ from distgpu.backends._buffer import Buffer
 from distgpu.backends._device import Action, Device, Stream
 from distgpu.backends._dtypes import BYTE
 from distgpu.backends._host import HOST
+from distgpu.backends._transfer import assign
+from distgpu.graph._array_scalars import ArrayUse
 from distgpu.graph._edges import Access, dependencies
-from distgpu.graph._node import Node
+from distgpu.graph._node import Operation
 from distgpu.graph._parameter import Feed, Parameter, Use
 from distgpu.plan._recording import Recording, Work
 from distgpu.plan._region import Bound, Region
@@ -41,23 +43,23 @@ def _nothing(stream: Stream) -> None:
 class Atoms(list[Atom]):
     """The atoms of `nodes` in program order, with their dependencies."""
 
-    def __init__(self, device: Device, nodes: Sequence[Node], parameters: Sequence[Parameter]) -> None:
+    def __init__(self, device: Device, nodes: Sequence[Operation], parameters: Sequence[Parameter]) -> None:
         self._device = device
         self.feeds = {parameter: Feed(parameter) for parameter in parameters}
         # All staged steps take turns with one block. The edges see to the turns.
-        nbytes = max((work.plan.pinned_bytes for node in nodes for work in node._recording.works), default=0)
+        nbytes = max((work.plan.pinned_bytes for node in nodes for work in node.recording.works), default=0)
         owner, address = device.pinned(nbytes) if nbytes else (None, 0)
         self._staging = Buffer(owner, address, (nbytes,), None, BYTE, HOST, HOST.library)
 
-        lasts: dict[Node, int] = {}
+        lasts: list[int] = []
         fences: set[int] = set()
         for node in nodes:
-            after = [lasts[earlier] for earlier in node._after]
+            after = [lasts[earlier] for earlier in node.after]
             for atom in list(self._cut(node)) or [Atom(repr(node), _nothing, [], [])]:
                 atom.after, after = after, [len(self)]
                 self.append(atom)
-            lasts[node] = len(self) - 1
-            if node._fence:
+            lasts.append(len(self) - 1)
+            if node.fence:
                 fences.add(len(self) - 1)
         for feed in self.feeds.values():
             if feed.cell is not None and feed.parameter._increment:
@@ -77,21 +79,40 @@ class Atoms(list[Atom]):
         """For MPI steps' own copies, which must not queue behind the work that overlaps them."""
         return self._device.new_stream()
 
-    def _cut(self, node: Node) -> Iterator[Atom]:
-        if node._action is not None:
-            yield Atom(repr(node), node._action, node._reads, node._writes, on_host=node._kind == "host")
-        for work in node._recording.works:
+    def _cut(self, node: Operation) -> Iterator[Atom]:
+        if node.action is not None:
+            yield Atom(repr(node), node.action, node.reads, node.writes, on_host=node.kind == "host")
+        for work in node.recording.works:
             bound = dict(work.bound)
             work.plan.pin(bound, self._staging.address)
             for step in work.plan.steps:
+                if isinstance(step, Launch):
+                    yield from self._readers(node, work, step, bound)
                 yield self._atom(node, work, step, bound)
+
+    def _readers(self, node: Operation, work: Work, step: Launch, bound: Bound) -> Iterator[Atom]:
+        """Leave in `bound` the memory that the launch is to load each of its `ArrayUse`s from."""
+        device, writes = work.plan.device, node.recording.memory(step.writes, bound)
+        for slot in step.scalars():
+            if not isinstance(use := work.bound[slot], ArrayUse):
+                continue
+            name, array = f"a scalar of {node}", use.array
+            if not use.loads_on(device):
+                bound[slot] = cell = device.empty((), use.wide_dtype)
+                yield Atom(name, functools.partial(use.convert_into, cell), [array], [cell], on_host=True)
+            elif any(map(array.overlaps, writes)):
+                bound[slot] = cell = device.empty((), array.dtype)
+                copy = functools.partial(assign, target=cell, source=array)
+                yield Atom(name, copy, [array], [cell], on_host=device is not self._device)
+            else:
+                bound[slot] = array
 
     def _memory(self, record: Recording, regions: Sequence[Region], bound: Bound) -> list[Buffer]:
         staged = any(region.slot.source == "pinned" for region in regions)
         return [*record.memory(regions, bound), *[self._staging] * staged]
 
-    def _atom(self, node: Node, work: Work, step: Step, bound: Bound) -> Atom:
-        reads, writes = (self._memory(node._recording, side, bound) for side in (step.reads, step.writes))
+    def _atom(self, node: Operation, work: Work, step: Step, bound: Bound) -> Atom:
+        reads, writes = (self._memory(node.recording, side, bound) for side in (step.reads, step.writes))
         here = work.plan.device is self._device
         if isinstance(step, Launch):
             step = self._fed(step, work, bound, reads, captured=here and self._device.captures)
@@ -116,7 +137,11 @@ class Atoms(list[Atom]):
         """Connect the launch to its parameters."""
         stored = {}
         for slot in step.scalars():
-            if not isinstance(use := work.bound[slot], Use):
+            if isinstance(use := work.bound[slot], ArrayUse):
+                cell = bound[slot]
+                bound[slot], stored[slot] = cell.address, cell.dtype
+                reads.append(cell)
+            if not isinstance(use, Use):
                 continue
             if (feed := self.feeds.get(use.parameter)) is None:
                 raise BadValue(f"{use.parameter} belongs to another graph")

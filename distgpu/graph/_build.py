@@ -14,8 +14,9 @@ from distgpu.comm._agreement import agreed, agreeing, stake
 from distgpu.comm._communicator import Communicator
 from distgpu.comm._mpi import MPI
 from distgpu.comm._peers import Peers
+from distgpu.comm._threads import collective
 from distgpu.graph._atoms import Atoms
-from distgpu.graph._node import Node
+from distgpu.graph._node import Operation
 from distgpu.graph._parameter import Parameter
 from distgpu.graph._replay import Replay
 from distgpu.graph._schedule import captured, in_order
@@ -24,10 +25,10 @@ from distgpu.plan._recording import Recording
 _NAME = "Graph.build"
 
 
-def _calls(nodes: Sequence[Node]) -> dict[Peers, list[str]]:
+def _calls(nodes: Sequence[Operation]) -> dict[Peers, list[str]]:
     """Each communicator's collective calls, in words."""
     calls: dict[Peers, list[str]] = {}
-    for peers, name, facts in (call for node in nodes for call in node._recording.calls):
+    for peers, name, facts in (call for node in nodes for call in node.recording.calls):
         details = ", ".join(f"{key}={value}" for key, value in facts.items())
         calls.setdefault(peers, []).append(f"{name}({details})" if details else name)
     return calls
@@ -53,23 +54,23 @@ def _compare(comm: Communicator, calls: dict[Peers, list[str]], failure: Excepti
         raise MismatchError(f"{_NAME}: the ranks of another communicator differ in their nodes on it")
 
 
-def _record_collectives(nodes: Sequence[Node]) -> Exception | None:
+def _record_collectives(nodes: Sequence[Operation]) -> Exception | None:
     """A failure reaches only its own communicator, so every rank goes on to the end. Returns the first."""
     failures = []
     for node in nodes:
-        if node._collective is None:
+        if node.collective is None:
             continue
-        calls, node._recording = node._recording.calls, Recording()
+        calls, node.recording = node.recording.calls, Recording()
         peers = calls[0].peers
         check, peers.check = peers.check, True
         try:
-            with node._recording:
-                node._collective()
+            with node.recording:
+                node.collective()
         except Exception as error:
             error.add_note(f"in {node} of a graph")
             failures.append(error)
         finally:
-            peers.check, node._recording.calls = check, calls
+            peers.check, node.recording.calls = check, calls
     return failures[0] if failures else None
 
 
@@ -82,8 +83,9 @@ def _device_of(arrays: Sequence[Buffer], home: Device) -> Device:
     return devices.pop() if devices else HOST if arrays else home
 
 
+@collective
 def build(
-    comm: Communicator, nodes: Sequence[Node], parameters: Sequence[Parameter], failure: Exception | None
+    comm: Communicator, nodes: Sequence[Operation], parameters: Sequence[Parameter], failure: Exception | None
 ) -> Replay:
     """`failure` is what this rank already knows to be wrong."""
     calls = _calls(nodes)
@@ -97,7 +99,7 @@ def build(
     with agreed(comm, _NAME):
         if failure is not None:
             raise failure
-        arrays = [x for node in nodes for same in node._recording.arrays.values() for x in same]
+        arrays = [x for node in nodes for same in node.recording.arrays.values() for x in same]
         device = _device_of(arrays, comm._device)
         # One array of each library is enough to order a launch on all their streams.
         leaders: dict[Any, Buffer] = {}

@@ -7,28 +7,31 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from distgpu._errors import BadType, BadValue, Error
+from distgpu._errors import BadType, BadValue, Error, warn
 from distgpu.array import _reductions
 from distgpu.array._dist_array import DistArray
 from distgpu.backends._arrays import view, view_in_place
 from distgpu.backends._buffer import Buffer
 from distgpu.backends._device import Stream
+from distgpu.backends._transfer import write_back
 from distgpu.comm._collectives import COLLECTIVES
 from distgpu.comm._communicator import Communicator
 from distgpu.gaussians._gaussians import Gaussians
 from distgpu.gaussians._scene import MAIN
+from distgpu.graph._array_scalars import as_scalar, is_array
 from distgpu.graph._edges import share_memory
 from distgpu.graph._halos import RecordedHalo
-from distgpu.graph._node import Kind, Node
+from distgpu.graph._node import Kind, Operation
 from distgpu.halo._halo import Halo
 from distgpu.halo._index_halo import IndexHalo
 from distgpu.kernel._kernel import Kernel
+from distgpu.kernel._mistakes import warn_of_other_cuts
 from distgpu.plan._recording import Call
 from distgpu.scan import cummax, cummin, cumprod, cumsum, logcumsumexp
 
 _FUNCTIONS = (
     *(cumsum, cumprod, cummax, cummin, logcumsumexp),
-    *(_reductions.sum, _reductions.min, _reductions.max, _reductions.vdot),
+    *(_reductions.sum, _reductions.min, _reductions.max, _reductions.vdot, _reductions.any, _reductions.all),
 )
 _METHODS = {
     Communicator: (*COLLECTIVES, "barrier"),
@@ -49,7 +52,7 @@ def _needs_out(name: str, keywords: dict[str, Any]) -> None:
 
 def call_node(
     function: Any, arguments: Any, keywords: dict[str, Any], halos: dict[Halo, RecordedHalo]
-) -> Node:
+) -> Operation:
     """`halos` holds the graph's twins of the halo plans that it has met."""
     while isinstance(function, functools.partial):
         arguments, keywords = (*function.args, *arguments), {**function.keywords, **keywords}
@@ -61,9 +64,9 @@ def call_node(
             owner, name, inspect.signature(function).bind(*arguments, **keywords).arguments
         )
     if isinstance(function, Kernel):
-        node = Node(function.name)
+        node = Operation(function.name)
     elif kind or (callable(function) and inspect.unwrap(function) in _FUNCTIONS):
-        node = Node(f"{kind.__name__}.{name}" if kind else name)
+        node = Operation(f"{kind.__name__}.{name}" if kind else name)
         if not kind or name == "fetch":
             _needs_out(name, keywords)
     else:
@@ -71,7 +74,15 @@ def call_node(
             f"a graph cannot record {name}. add takes a Kernel, a scan, a reduction, a blocking collective, "
             "add_noise or a halo's method; graph.native and graph.host take any function"
         )
-    with node._recording as record:
+    with node.recording as record:
+        scalars: list[Buffer] = []
+        if isinstance(function, Kernel):
+            arguments = _kernel_arguments(function, arguments, scalars)
+        elif isinstance(owner, Gaussians):
+            arguments = [as_scalar(value, scalars) for value in arguments]
+            keywords = {key: as_scalar(value, scalars) for key, value in keywords.items()}
+        record.see(scalars)
+        node.reads += scalars
         if isinstance(owner, Halo):
             if owner not in halos:
                 halos[owner] = RecordedHalo(owner)
@@ -83,7 +94,7 @@ def call_node(
         facts = record.calls[-1].facts if record.calls else {}
         record.calls[:] = [Call(owner._comm._peers, node.name, {**facts, "plan": tag})]
     if isinstance(owner, Gaussians):
-        node._check = _same_rows(owner)
+        node.check = _same_rows(owner)
     if isinstance(function, Kernel):
         for array in arguments:
             # A kernel is given the first owned cell, and reaches the ghosts.
@@ -92,11 +103,24 @@ def call_node(
     return _with_memory(node)
 
 
-def _with_memory(node: Node) -> Node:
-    record = node._recording
+def _kernel_arguments(kernel: Kernel, arguments: Any, scalars: list[Buffer]) -> list[Any]:
+    axes = [
+        axis
+        for extent in arguments[:1]
+        for axis in (extent if isinstance(extent, tuple | list) else [extent])
+    ]
+    ends = (end for axis in axes for end in ((axis.start, axis.stop) if isinstance(axis, slice) else (axis,)))
+    if any(map(is_array, ends)):
+        warn(f"{kernel.name}: a graph reads the loop's extent now, and not in each run: pass int(extent)")
+    places = {number + 1 for number, _ in kernel._scalars}
+    return [as_scalar(x, scalars) if place in places else x for place, x in enumerate(arguments)]
+
+
+def _with_memory(node: Operation) -> Operation:
+    record = node.recording
     for plan, bound in record.works:
-        node._reads += record.memory(plan.reads, bound)
-        node._writes += record.memory(plan.writes, bound)
+        node.reads += record.memory(plan.reads, bound)
+        node.writes += record.memory(plan.writes, bound)
     return node
 
 
@@ -112,21 +136,22 @@ def _same_rows(scene: Gaussians) -> Callable[[], None]:
     return check
 
 
-def _collective_node(comm: Communicator, name: str, keywords: dict[str, Any]) -> Node:
+def _collective_node(comm: Communicator, name: str, keywords: dict[str, Any]) -> Operation:
     if name == "barrier":
         node = function_node("host", comm.barrier, (), (), name)
     else:
-        node, x, out = Node(name), keywords.get("x"), keywords.get("out")
+        node, x, out = Operation(name), keywords.get("x"), keywords.get("out")
         if name not in ("reduce", "gather") or keywords.get("root", 0) == comm.rank:
             _needs_out(name, keywords)
-        node._reads, node._writes = ([] if array is None else [view(array)] for array in (x, out))
-        node._collective = functools.partial(getattr(comm, name), **keywords)
-    node._recording.calls.append(Call(comm._peers, name, {}))
+        node.reads, node.writes = ([] if array is None else [view(array)] for array in (x, out))
+        node.collective = functools.partial(getattr(comm, name), **keywords)
+    node.recording.calls.append(Call(comm._peers, name, {}))
     return node
 
 
-def copy_node(target: Any, source: Any) -> Node:
+def copy_node(target: Any, source: Any) -> Operation:
     into = view_in_place(target.local if isinstance(target, DistArray) else target, "target")
+    into = target._buffer if isinstance(target, DistArray) else into
     out_of = source._buffer if isinstance(source, DistArray) else view(source)
     if into.device is not out_of.device:
         raise BadType(f"copy: target lies on {into.device} and source on {out_of.device}: use graph.host")
@@ -134,12 +159,15 @@ def copy_node(target: Any, source: Any) -> Node:
         raise BadType(f"copy: target has dtype {into.dtype}, and source {out_of.dtype}")
     if into.shape != out_of.shape:
         raise BadValue(f"copy: target has shape {into.shape}, and source {out_of.shape}")
-    node = Node("copy")
+    pair = (("target", target), ("source", source))
+    warn_of_other_cuts("copy", {name: x._layout for name, x in pair if isinstance(x, DistArray)})
+    node = Operation("copy")
     if share_memory(into, out_of):
         between = into.device.empty(into.shape, into.dtype)
-        node._recording.assign(between, out_of)
+        node.recording.assign(between, out_of)
         out_of = between
-    node._recording.assign(into, out_of)
+    with node.recording:
+        write_back(into.stream, into, out_of)
     return _with_memory(node)
 
 
@@ -149,13 +177,13 @@ def _declared(arrays: Iterable[Any], name: str) -> list[Buffer]:
     return [x._padded_buffer if isinstance(x, DistArray) else view(x) for x in arrays]
 
 
-def function_node(kind: Kind, function: Any, reads: Any, writes: Any, name: str | None) -> Node:
+def function_node(kind: Kind, function: Any, reads: Any, writes: Any, name: str | None) -> Operation:
     if not callable(function):
         raise BadType(f"a {kind} node takes a function, not {type(function).__name__}")
-    node = Node(_name_of(function) if name is None else str(name), kind)
-    node._reads, node._writes = _declared(reads, "reads"), _declared(writes, "writes")
-    arrays = [*node._reads, *node._writes]
-    node._recording.see(arrays)
+    node = Operation(_name_of(function) if name is None else str(name), kind)
+    node.reads, node.writes = _declared(reads, "reads"), _declared(writes, "writes")
+    arrays = [*node.reads, *node.writes]
+    node.recording.see(arrays)
 
     def native(stream: Stream) -> None:
         try:
@@ -173,5 +201,5 @@ def function_node(kind: Kind, function: Any, reads: Any, writes: Any, name: str 
         for used in {stream, *(array.stream for array in arrays)}:
             used.synchronize()
 
-    node._action = native if kind == "native" else host
+    node.action = native if kind == "native" else host
     return node

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, Self
 
-from distgpu._errors import BadType, BadValue
+from distgpu._errors import BadType, BadValue, Unpicklable
 from distgpu.backends._arrays import to_numpy, view
 from distgpu.comm._agreement import agreed
 from distgpu.comm._communicator import Communicator
@@ -15,13 +15,13 @@ from distgpu.graph._build import build
 from distgpu.graph._calls import call_node, copy_node, function_node
 from distgpu.graph._dot import to_dot
 from distgpu.graph._halos import RecordedHalo
-from distgpu.graph._node import Node
+from distgpu.graph._node import Node, Operation
 from distgpu.graph._parameter import Parameter
 from distgpu.graph._replay import Replay
 from distgpu.halo._halo import Halo
 
 
-class Graph:
+class Graph(Unpicklable):
     """A list of calls that runs as if they were made in the order of adding, at a fraction of the cost.
 
     Adding a node runs nothing and is not collective. Nodes that share no memory may run side by side;
@@ -32,7 +32,8 @@ class Graph:
         if not isinstance(comm, Communicator):
             raise BadType(f"Graph takes the communicator from dg.init, not {type(comm).__name__}")
         self._comm = comm
-        self._nodes: list[Node] = []
+        self._nodes: list[Operation] = []
+        self._handles: set[Node] = set()
         self._parameters: list[Parameter] = []
         self._halos: dict[Halo, RecordedHalo] = {}
         self._replay: Replay | None = None
@@ -63,8 +64,9 @@ class Graph:
     def add(self, function: Any, /, *arguments: Any, after: Sequence[Node] = (), **keywords: Any) -> Node:
         """Record `function(*arguments, **keywords)`. A call that has a result needs `out=`.
 
-        `function` is a `Kernel`, a scan, `dg.sum`, `min`, `max` or `vdot`, a communicator's blocking
-        collective, `Gaussians.add_noise`, or a method of a `Halo` or an `IndexHalo`.
+        `function` is a `Kernel`, a scan, `dg.sum` or another reduction, a communicator's blocking
+        collective, `Gaussians.add_noise`, or a method of a `Halo` or an `IndexHalo`. An array of one
+        element that is given as a scalar is read in each run.
         """
         self._check_unbuilt(after)
         return self._append(call_node(function, arguments, keywords, self._halos), after)
@@ -124,7 +126,7 @@ class Graph:
         if self._replay is None:
             self.build()
         assert self._replay is not None
-        if until is None and type(times) is int and times >= 0 and check_every == 1:
+        if until is None and type(times) is type(check_every) is int and times >= 0 < check_every:
             self._replay.run(times)
             return times
         with nullcontext({}) if until is None else agreed(self._comm, "Graph.launch") as facts:
@@ -158,10 +160,11 @@ class Graph:
         if not isinstance(after, list | tuple) or not all(isinstance(node, Node) for node in after):
             raise BadType(f"after is a list of nodes, not {after!r}")
         for node in after:
-            if self._nodes[node._number : node._number + 1] != [node]:
+            if node not in self._handles:
                 raise BadValue(f"after names {node} of another graph")
 
-    def _append(self, node: Node, after: Sequence[Node]) -> Node:
-        node._number, node._after = len(self._nodes), tuple(after)
-        self._nodes.append(node)
+    def _append(self, operation: Operation, after: Sequence[Node]) -> Node:
+        operation.number, operation.after = len(self._nodes), [node._number for node in after]
+        self._nodes.append(operation)
+        self._handles.add(node := Node(operation))
         return node

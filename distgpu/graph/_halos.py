@@ -18,7 +18,7 @@ class RecordedHalo(Halo):
         if original._closed:
             raise BadValue("this Halo is closed")
         vars(self).update(vars(original))
-        with ordered(*self._blocks):
+        with ordered(*self._padded(())):
             self._make_plans()
         self.under_way: list[Buffer] | None = None
 

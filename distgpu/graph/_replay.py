@@ -5,13 +5,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from distgpu.backends._buffer import Buffer, ordered
+from distgpu._errors import BadValue
+from distgpu.backends._buffer import Buffer, mark_written, ordered
 from distgpu.backends._device import Action, Event, Stream
 from distgpu.comm._agreement import meeting
 from distgpu.comm._peers import Peers
 from distgpu.comm._progress import advance, pending
 from distgpu.graph._atoms import Atoms
-from distgpu.graph._node import Node
+from distgpu.graph._node import Operation
 
 
 class Replay:
@@ -19,7 +20,7 @@ class Replay:
 
     def __init__(
         self,
-        nodes: Sequence[Node],
+        nodes: Sequence[Operation],
         atoms: Atoms,
         actions: list[Action],
         anchors: list[Buffer],
@@ -28,7 +29,11 @@ class Replay:
         self.actions, self._anchors, self._peers = actions, anchors, peers
         self._feeds = list(atoms.feeds.values())
         self._ends = [atom.end for atom in atoms if atom.end]
-        self._checks = [node._check for node in nodes if node._check]
+        self._checks = [node.check for node in nodes if node.check]
+        self._watched = list({at: x for node in nodes for at, x in node.recording.watched.items()}.values())
+        self._written = list(
+            {id(x.owner): x for one in atoms for x in one.writes if x.library.watches}.values()
+        )
         # Work on the stream cannot notice a rank that never launches, so there the ranks meet first.
         self._checks += [meeting(one, "Graph.launch") for one in peers if one.nccl and one.check]
         with ordered(*anchors, anchors[0].device.empty((0,), anchors[0].dtype)) as stream:
@@ -45,11 +50,21 @@ class Replay:
         """Wait for the last run."""
         (self._last or self._stream).synchronize()
 
-    def run(self, times: int) -> None:
-        for peers in self._peers:
-            peers.enter()
+    def run(self, times: int, entered: int = 0) -> None:
+        if entered < len(self._peers):
+            with self._peers[entered]:
+                self._peers[entered].enter()
+                return self.run(times, entered + 1)
         if pending:
             advance()
+        for array in self._watched:
+            if array.library.moved(array):
+                raise BadValue(
+                    f"an array of shape {array.shape} has left the memory that the graph works on: "
+                    "make a new graph"
+                )
+        if self._written and times:
+            mark_written(*self._written)
         for check in self._checks:
             check()
         feeds, actions = self._feeds, self.actions

@@ -74,6 +74,7 @@ def captured(device: Device, atoms: Sequence[Atom]) -> list[Action]:
     """
     groups, hosts = pieces(atoms), [atom for atom in atoms if atom.on_host]
     needed = {key[1]: key for key in groups if key[1] <= len(hosts)}
+    following = {turn: list(keys) for turn, keys in itertools.groupby(groups, lambda key: key[0])}
     marks: dict[int, Event] = {}
 
     def mark(turn: int, stream: Stream) -> None:
@@ -90,7 +91,7 @@ def captured(device: Device, atoms: Sequence[Atom]) -> list[Action]:
             if turn == 1 or turn in needed:
                 actions.append(functools.partial(reach, turn))
             actions += [atom.run, atom.end] if atom.end else [atom.run]
-        for key in (key for key in groups if key[0] == turn):
+        for key in following.get(turn, ()):
             actions.append(_capture(device, atoms, groups[key]))
             if needed.get(key[1]) == key:
                 actions.append(functools.partial(mark, key[1]))

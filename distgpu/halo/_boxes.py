@@ -10,7 +10,7 @@ import numpy as np
 
 from distgpu._errors import BadType
 from distgpu.backends._device import Device
-from distgpu.backends._dtypes import DType, Shape, number_kind, word_size
+from distgpu.backends._dtypes import DType, Shape, field_runs, has_gaps, number_kind, word_size
 from distgpu.kernel._program import Program, skeleton
 from distgpu.plan._region import Region, table
 from distgpu.plan._steps import Launch, Step
@@ -137,6 +137,13 @@ def _batches(jobs: Iterable[Assignment]) -> Iterator[tuple[list[Assignment], dic
         yield batch, numbers
 
 
+def _by_field(job: Assignment) -> Iterator[Assignment]:
+    for offset, dtype in field_runs(job.dtype) if has_gaps(job.dtype) else [(0, job.dtype)]:
+        target, *sources = (one._replace(offset=one.offset + offset) for one in (job.target, *job.sources))
+        yield Assignment(job.shape, dtype, target, sources, job.add)
+
+
 def assign_boxes(device: Device, jobs: Iterable[Assignment]) -> list[Step]:
     """The launch that does all the jobs in any order, so no job may write what another touches."""
-    return [_launch(device, *batch) for batch in _batches(job for job in jobs if job.dtype.itemsize)]
+    parts = (part for job in jobs if job.dtype.itemsize for part in _by_field(job))
+    return [_launch(device, *batch) for batch in _batches(parts)]

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Self
 
-from distgpu._errors import BadType, BadValue
+from distgpu._errors import BadType, BadValue, Unpicklable
 from distgpu.array._dist_array import DistArray
-from distgpu.backends._buffer import Buffer, ordered
+from distgpu.backends._buffer import Buffer, mark_written, ordered
 from distgpu.comm._agreement import agreed
 from distgpu.comm._progress import Request
+from distgpu.comm._threads import collective
 from distgpu.halo._accumulate import accumulate_plan
 from distgpu.halo._boxes import check_addable
 from distgpu.halo._fill import fill_plans
@@ -46,7 +47,7 @@ def _blocks(call: str, arrays: Sequence[Any]) -> list[Buffer]:
     return blocks
 
 
-class Halo:
+class Halo(Unpicklable):
     """A plan that fills the ghost cells of `arrays`, with one message to each neighbour. Collective.
 
     The arrays lie on one grid, and may differ in dtype, shape, widths and periodicity. Without `corners`,
@@ -57,6 +58,7 @@ class Halo:
     The ranks compare their arguments here, and not again: all must then make the same calls.
     """
 
+    @collective
     def __init__(self, *arrays: DistArray, corners: bool = True, boundary: Any = None) -> None:
         comm = next((array.comm for array in arrays if isinstance(array, DistArray)), None)
         if comm is None:
@@ -65,8 +67,8 @@ class Halo:
             )
         self._comm, self._arrays = comm, arrays
         with agreed(comm, "Halo", arrays=len(arrays), corners=bool(corners)) as facts:
-            self._blocks = _blocks("Halo", arrays)
-            self._device = device = self._blocks[0].device
+            blocks = _blocks("Halo", arrays)
+            self._device = device = blocks[0].device
             walls = as_walls(boundary, arrays[0].ndim)
             facts.update(boundary=repr(walls), memory=device.backend, route=comm._peers.route(device))
             for number, array in enumerate(arrays):
@@ -75,7 +77,7 @@ class Halo:
                 facts.update({f"the {name} of array {number}": fact for name, fact in about.items()})
         # Only now is it certain that every rank takes its tags.
         self._fill_tag, self._accumulate_tag = comm._peers.new_tag(), comm._peers.new_tag()
-        with agreed(comm, "Halo"), ordered(*self._blocks):
+        with agreed(comm, "Halo"), ordered(*blocks):
             self._traffic = Traffic([Field(a._layout, a.dtype, walls) for a in arrays], bool(corners))
             self._make_plans()
         self._closed = False
@@ -84,7 +86,7 @@ class Halo:
         self._mailbox = Mailbox(self._comm._peers, self._device, self._traffic)
         self._send, self._unpack = fill_plans(self._device, self._traffic, self._mailbox, self._fill_tag)
         self._accumulate: Plan | None = None
-        self._started: tuple[Request[None], list[Buffer]] | None = None
+        self._started: tuple[Request[None], Sequence[DistArray]] | None = None
 
     def __repr__(self) -> str:
         state = "closed" if self._closed else "started" if self._started else "idle"
@@ -98,10 +100,12 @@ class Halo:
         if kind is None or self._started is None:
             self.close()
 
+    @collective
     def exchange(self, *arrays: DistArray) -> None:
         """Fill the ghost cells of the plan's arrays, or of others with the same layouts. Collective."""
         self._run(self._ready("exchange", arrays), self._send, self._unpack)
 
+    @collective
     def start(self, *arrays: DistArray) -> None:
         """Begin an `exchange` of the values as they are now, without waiting for anything. Collective.
 
@@ -113,18 +117,21 @@ class Halo:
             task = self._send.start(self._send.bind(*[block.address for block in blocks]), stream)
             self._started = (
                 Request(self._comm._peers, "halo exchange", task, keep=(blocks, self._mailbox)),
-                blocks,
+                arrays,
             )
+            mark_written(*blocks)
             self._mailbox.leave(stream)
 
+    @collective
     def wait(self) -> None:
         """Finish the exchange that `start` began. Later work on the arrays' stream sees the ghost cells."""
         if self._started is None:
             raise BadValue("Halo.wait: no exchange is under way: call start() first")
-        (request, blocks), self._started = self._started, None
+        (request, arrays), self._started = self._started, None
         request.wait()
-        self._run(blocks, self._unpack)
+        self._run(self._padded(arrays), self._unpack)
 
+    @collective
     def accumulate(self, *arrays: DistArray) -> None:
         """The adjoint of `exchange`: add each ghost cell to the cell that it copies, and zero it. Collective.
 
@@ -169,7 +176,7 @@ class Halo:
         if self._started:
             self.wait()
         self._closed = True
-        del self._mailbox, self._send, self._unpack, self._accumulate
+        del self._mailbox, self._send, self._unpack, self._accumulate, self._fill_tag, self._accumulate_tag
 
     def _ready(self, call: str, arrays: Sequence[DistArray]) -> list[Buffer]:
         """The blocks that a call works on."""
@@ -178,7 +185,7 @@ class Halo:
             problem = "this plan is closed" if self._closed else "an exchange is under way: call wait() first"
             raise BadValue(f"Halo.{call}: {problem}")
         if not arrays:
-            return self._blocks
+            return self._padded(())
         if len(arrays) != len(self._arrays):
             raise BadValue(f"Halo.{call}: the plan is for {len(self._arrays)} arrays, and got {len(arrays)}")
         blocks = _blocks(f"Halo.{call}", arrays)
@@ -196,6 +203,10 @@ class Halo:
                 )
         return blocks
 
+    def _padded(self, arrays: Sequence[DistArray]) -> list[Buffer]:
+        """Asked anew each time, since a block's memory may have moved."""
+        return [array._padded_buffer for array in arrays or self._arrays]
+
     def _run(self, blocks: list[Buffer], *plans: Plan) -> None:
         addresses = [block.address for block in blocks]
         with ordered(*blocks) as stream:
@@ -203,3 +214,4 @@ class Halo:
             for plan in plans:
                 plan.run(stream, *addresses)
             self._mailbox.leave(stream)
+        mark_written(*blocks)

@@ -8,14 +8,15 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Self
 
-from distgpu._errors import BadType, BadValue
+from distgpu._errors import BadType, BadValue, Unpicklable
 from distgpu.backends._arrays import check_out
-from distgpu.backends._buffer import Buffer, ordered
+from distgpu.backends._buffer import Buffer, mark_written, ordered
 from distgpu.backends._device import Device, Stream
 from distgpu.backends._dtypes import as_dtype
-from distgpu.backends._transfer import assign, copy_to, dense
+from distgpu.backends._transfer import copy_to, dense, write_back
 from distgpu.comm._agreement import agreed
 from distgpu.comm._objects import allgather_objects
+from distgpu.comm._threads import collective
 from distgpu.halo._buckets import group_by_interval
 from distgpu.halo._indices import INDEX, OFFSET, as_indices
 from distgpu.halo._routes import Routes
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 _Steps = Callable[[Device, list[int], list[Region], list[Region]], list[Step]]
 
 
-class IndexHalo:
+class IndexHalo(Unpicklable):
     """A plan for reading, and adding to, any rows of arrays that are split over the ranks along axis 0.
 
     `owned` is this rank's row count; global rows are numbered in rank order. `indices` holds the global rows
@@ -41,6 +42,7 @@ class IndexHalo:
     Collective. Memory is proportional to the indices that a rank asks for and is asked for.
     """
 
+    @collective
     def __init__(self, comm: Communicator, owned: int, indices: Any) -> None:
         comm._check_open()
         device = comm._device
@@ -77,7 +79,9 @@ class IndexHalo:
         """Free the plan's memory. Not collective."""
         self._tables.clear()
         self._plans.clear()
+        self._routes._tag = 0
 
+    @collective
     def fetch(self, *fields: Any, out: Any = None) -> Any:
         """`global_x[indices]` for each `(owned, ...)` field `x`, of any dtype. Collective.
 
@@ -98,6 +102,7 @@ class IndexHalo:
         self._run("fetch", self._fetch_steps, given, results, given)
         return answers(self._comm, given, results) if out is None else out
 
+    @collective
     def accumulate(self, rows: Any, x: Any) -> None:
         """The adjoint of `fetch`: add each of `rows` to the global row of `x` that it names. Collective.
 
@@ -134,7 +139,7 @@ class IndexHalo:
         device = owned[0].device
         key = (call, device, *[(x.dtype.newbyteorder("="), x.shape[1:]) for x in owned])
         with ordered(*sources, *targets) as stream:
-            written = [dense(stream, target) for target in targets]
+            written = [dense(stream, target, copy=not target.fillable) for target in targets]
             read = [dense(stream, x, copy=any(map(x.overlaps, written))) for x in sources]
             addresses = [x.address for x in (*written, *read)]
             plans = {} if recording() else self._plans  # A graph may take another route.
@@ -185,4 +190,5 @@ def _several(arrays: Any) -> Sequence[Any]:
 def _write_back(stream: Stream, targets: list[Buffer], written: list[Buffer]) -> None:
     for target, result in zip(targets, written, strict=True):
         if result is not target:
-            assign(stream, target, result)
+            write_back(stream, target, result)
+    mark_written(*targets)

@@ -10,6 +10,7 @@ from distgpu.backends._arrays import view
 from distgpu.backends._buffer import ordered
 from distgpu.backends._transfer import dense
 from distgpu.comm._agreement import checked
+from distgpu.comm._threads import collective
 from distgpu.halo._buckets import group_by_interval
 from distgpu.halo._indices import as_indices
 from distgpu.halo._routes import Routes
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from distgpu.comm import Communicator
 
 
+@collective
 def migrate(comm: Communicator, destination: Any, *fields: Any) -> Any:
     """Send row `i` of every field to rank `destination[i]`, and return the rows that arrive. Collective.
 

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from distgpu._errors import BadType, BadValue
+from distgpu.array._dist_array import DistArray
 from distgpu.backends._arrays import view, view_in_place
 from distgpu.backends._buffer import Buffer
 from distgpu.backends._dtypes import Shape, as_dtype
 from distgpu.backends._torch import refuse_gradients
+from distgpu.kernel._mistakes import warn_of_other_cuts
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
@@ -20,9 +22,12 @@ def row_fields(call: str, arrays: Sequence[Any], rows: Shape, why: str, written:
     if not arrays:
         raise BadValue(f"{call}: pass at least one array")
     fields = []
+    warn_of_other_cuts(
+        call, {f"array {n}": x._layout for n, x in enumerate(arrays) if isinstance(x, DistArray)}
+    )
     for number, array in enumerate(arrays):
-        if cells := getattr(array, "_kernel_cells", None):  # A DistArray stands for its owned cells.
-            array, _ = cells()
+        if isinstance(array, DistArray):
+            array = array.local
         field = view_in_place(array, f"{call}: {written}") if written else view(array)
         refuse_gradients(field)
         if field.shape[: len(rows)] != rows:

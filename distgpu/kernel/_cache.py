@@ -10,6 +10,7 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import re
 import tempfile
 import time
 import uuid
@@ -21,6 +22,10 @@ from distgpu.backends._device import Toolchain
 _TAG = b"distgpu kernel 1\n"
 _PATIENCE = 30.0
 """Seconds to wait for another rank's compilation of the same kernel."""
+
+_STANDARD = "assert|complex|ctype|errno|fenv|float|inttypes|limits|math|std[a-z]+|string|tgmath|time"
+_UNSEEN_HEADER = re.compile(rf"^[ \t]*#[ \t]*include\b(?![ \t]*<({_STANDARD})\.h>)", re.MULTILINE)
+"""One that only the compiler finds, so that the source does not show when it has been edited."""
 
 
 def cache_folder() -> Path:
@@ -86,6 +91,8 @@ def _turn(path: Path) -> Iterator[None]:
 
 def compiled(toolchain: Toolchain, source: str, name: str) -> bytes:
     """The binary for `source`, from the cache if it is there."""
+    if _UNSEEN_HEADER.search(source):
+        return toolchain.compile(source, name)
     key = hashlib.sha256(f"{toolchain.identity}\0{source}".encode()).hexdigest()[:40]
     path = cache_folder() / f"{name[:64]}-{key}.bin"
     binary = _read(path)

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import operator
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from distgpu._errors import BadType, BadValue, Error
+from distgpu._errors import BadType, BadValue, Error, warn
 from distgpu.backends._arrays import LIBRARIES, view
-from distgpu.backends._buffer import Buffer, ordered
+from distgpu.backends._buffer import Buffer, mark_written, ordered
 from distgpu.backends._device import Device
-from distgpu.backends._dtypes import DType
-from distgpu.kernel._loop import loop_shape, loop_source
+from distgpu.kernel._accesses import find_accesses
+from distgpu.kernel._loop import loop_shape
+from distgpu.kernel._mistakes import check_access, check_text, negative_stops, other_cuts
 from distgpu.kernel._parameters import INDICES, Parameter, parse_parameters
 from distgpu.kernel._program import Program
-from distgpu.kernel._reach import certain_accesses
+from distgpu.kernel._source import Source
 from distgpu.plan._cache import PlanCache
 from distgpu.plan._plan import Plan
 from distgpu.plan._recording import recordings
 from distgpu.plan._region import Region, Slot, argument, scalar
-from distgpu.plan._steps import Entry, Launch
+from distgpu.plan._steps import Launch
 
 _PLANS_KEPT = 64
 
@@ -76,16 +76,31 @@ class Kernel:
             raise BadType("a kernel's parameters, body, name and preamble are strings")
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise BadValue(f"a kernel's name must be a C identifier, and {name!r} is not")
-        self.name = name
-        self._body, self._preamble, self._defines = body, preamble, dict(defines or {})
-        self._parameters = parse_parameters(parameters, self._defines)
-        self._arrays = [pair for pair in enumerate(self._parameters) if pair[1].is_array]
-        self._scalars = [pair for pair in enumerate(self._parameters) if not pair[1].is_array]
+        defines = dict(defines or {})
+        self._define(Source(name, parse_parameters(parameters, defines), body, preamble, defines))
         if not self._arrays:
             raise BadValue("a kernel needs an array parameter, which decides where it runs")
-        self._accesses = certain_accesses(body, self._parameters)
-        self._programs: dict[Any, Program] = {}
+        check_text(name, body, self._parameters)
+        check_text(name, preamble, ())
+
+    def _define(self, source: Source) -> None:
+        self.name = source.name
+        self._source, self._parameters = source, source.parameters
+        self._arrays = [pair for pair in enumerate(self._parameters) if pair[1].is_array]
+        self._scalars = [pair for pair in enumerate(self._parameters) if not pair[1].is_array]
+        self._written = [place for place, (_, one) in enumerate(self._arrays) if not one.const]
+        self._accesses = sorted(find_accesses(source.body, self._parameters), key=lambda one: one.parameter)
         self._plans = PlanCache(_PLANS_KEPT)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Its text, and nothing that was compiled."""
+        parts = ("parameters", "body", "preamble", "defines")
+        return {"name": self.name, **{f"_{part}": getattr(self._source, part) for part in parts}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._define(
+            Source(*(state[key] for key in ("name", "_parameters", "_body", "_preamble", "_defines")))
+        )
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}({', '.join(parameter.name for parameter in self._parameters)})>"
@@ -100,6 +115,7 @@ class Kernel:
         except (BadType, BadValue) as error:
             raise type(error)(f"{self.name}: {error}") from None
         first = buffers[0]
+        mark_written(*[buffers[place] for place in self._written])
         if first.device.is_host and not recordings:
             plan.run(first.device.stream(), *values)
         else:
@@ -115,75 +131,60 @@ class Kernel:
             )
         # The key holds all that `_plan` checks, so that a repeated call checks nothing again.
         key: list[Any] = [extent if type(extent) is int else _ranges(extent)]
-        values, buffers, ghosts = list(arguments), [], {}
+        values, buffers, layouts = list(arguments), [], {}
         for number, parameter in self._scalars:
             values[number] = parameter.number(values[number])
         for number, parameter in self._arrays:
             given = values[number]
-            if (library := LIBRARIES.get(type(given))) is None and hasattr(given, "_kernel_cells"):
-                # A DistArray, which lives in a layer above, offers its owned cells and its ghost widths.
-                given, ghosts[number] = given._kernel_cells()
-                key += number, ghosts[number]
             try:
-                x = view(given) if library is None else library.view(given)
+                if library := LIBRARIES.get(type(given)):
+                    x = library.view(given)
+                elif hasattr(given, "_kernel_cells"):
+                    x, layouts[number] = given._kernel_cells()
+                    key += number, layouts[number]
+                else:
+                    x = view(given)
             except Error as error:
                 raise type(error)(f"{parameter.name}: {error}") from None
             values[number] = x.address
             buffers.append(x)
             key += x.device, x.dtype, x.shape, x._strides, x.writable, x.address % parameter.dtype.alignment
-        plan = self._plans.get(layout := tuple(key))
-        if plan is None:
-            plan = self._plans[layout] = self._plan(_ranges(extent), buffers, ghosts)
+        if (known := self._plans.get(tuple(key))) is None:
+            arrays = dict(zip((number for number, _ in self._arrays), buffers, strict=True))
+            known = self._plans[tuple(key)] = self._plan(_ranges(extent), arrays, layouts)
+        plan, doubts, empty = known
+        if empty:
+            arrays = dict(zip((number for number, _ in self._arrays), buffers, strict=True))
+            doubts = [*doubts, *negative_stops(self.name, extent, self._accesses, arrays)]
+        for doubt in doubts:
+            warn(doubt)
         return plan, values, buffers
 
-    def _plan(self, ranges: Sequence[range], buffers: list[Buffer], ghosts: dict[int, Any]) -> Plan:
+    def _plan(
+        self, ranges: Sequence[range], arrays: dict[int, Buffer], layouts: dict[int, Any]
+    ) -> tuple[Plan, list[str], bool]:
+        """The plan, what to warn of, and whether the loop is empty."""
         if any(max(abs(axis.start), abs(axis.stop)) >> 62 for axis in ranges):
             raise BadValue("the loop's indices do not fit in 64 bits")
         slots: list[Region | Slot] = [scalar() for _ in self._parameters]
         operands: list[Any] = list(slots)
-        device = buffers[0].device
-        for (number, parameter), buffer in zip(self._arrays, buffers, strict=True):
-            parameter.check_array(buffer)
+        device = arrays[self._arrays[0][0]].device
+        doubts = list(other_cuts(self.name, {self._parameters[at].name: one for at, one in layouts.items()}))
+        for number, parameter in self._arrays:
+            parameter.check_array(buffer := arrays[number])
             if buffer.device is not device:
                 first = self._arrays[0][1].name
                 raise BadType(f"{first} lies on {device} and {parameter.name} on {buffer.device}")
             slots[number] = operands[number] = argument(buffer.size, buffer.dtype)
-            bounds = [range(buffer.size)]
             if parameter.axes:
                 operands[number] = (slots[number], [step // buffer.dtype.itemsize for step in buffer.strides])
-                widths = ghosts.get(number) or [(0, 0)] * parameter.axes
-                bounds = [range(-low, n + high) for n, (low, high) in zip(buffer.shape, widths, strict=True)]
-            for access in self._accesses if all(ranges) else ():
-                if access.parameter == number:
-                    access.check(ranges, bounds)
-        return Plan(device, slots, [self._step(device, tuple(ranges), *operands)])
+        for access in self._accesses if all(ranges) else ():
+            layout = layouts.get(access.parameter)
+            doubts += check_access(access, ranges, arrays[access.parameter], layout and layout.widths)
+        return Plan(device, slots, [self._step(device, tuple(ranges), *operands)]), doubts, not all(ranges)
 
     def _program(self, axes: int, parameters: tuple[Parameter, ...] = ()) -> Program:
-        key = axes, parameters or self._parameters
-        if key not in self._programs:
-            if clash := {parameter.name for parameter in self._parameters} & set(INDICES[:axes]):
-                raise BadValue(f"{min(clash)} is an index of this loop, so it cannot be a parameter too")
-            source = functools.partial(
-                loop_source,
-                name=self.name,
-                parameters=key[1],
-                body=self._body,
-                preamble=self._preamble,
-                defines=self._defines,
-                axes=axes,
-            )
-            self._programs[key] = Program(self.name, source, {"body": self._body, "preamble": self._preamble})
-        return self._programs[key]
-
-    def _entry(
-        self, device: Device, axes: int, operands: Sequence[Any], stored: Mapping[Slot, DType]
-    ) -> Entry:
-        parameters = tuple(
-            dataclasses.replace(parameter, stored=stored[x]) if type(x) is Slot and x in stored else parameter
-            for parameter, x in zip(self._parameters, operands, strict=True)
-        )
-        signature = "qqqqqq" + "".join(parameter.code for parameter in parameters)
-        return self._program(axes, parameters).entry(device, f"dg_kernel_{self.name}", signature)
+        return self._source.program(axes, parameters or self._parameters)
 
     def _step(
         self,
@@ -199,12 +200,12 @@ class Kernel:
         scalar's is a constant or a scalar `Slot`.
         """
         ranges = _ranges(extent)
-        entry = functools.partial(self._entry, device, len(ranges), operands)
+        entry = functools.partial(self._source.entry, device, len(ranges), operands)
         padded = [range(1)] * (len(INDICES) - len(ranges)) + list(ranges)
         arguments: list[Any] = [number for axis in padded for number in (axis.start, len(axis))]
         for parameter, operand in zip(self._parameters, operands, strict=True):
             arguments += [operand[0], *operand[1]] if parameter.axes else [operand]
-        groups, threads = loop_shape(device.dialect, [len(axis) for axis in padded])
+        groups, threads = loop_shape(device, [len(axis) for axis in padded])
         launch = Launch(entry({}), groups, threads, *arguments, reads=reads, writes=writes)
         launch.loading = entry
         return launch

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from distgpu.backends._device import Extent
-from distgpu.kernel._parameters import INDICES, Parameter, c_name
+from distgpu.backends._device import Device, Extent
+from distgpu.kernel._c_text import OWN_PREFIX, with_own_names
+from distgpu.kernel._parameters import INDICES, TYPE_WORDS, Parameter, c_name
 from distgpu.kernel._program import define_lines, paste_includes
 
 _HOST_RUN = 4096
@@ -51,7 +53,8 @@ def loop_source(
             received.append(f"DG_ARRAY({stored}) {outer}")
             # An integer becomes a float by way of a double, as it does when Python passes it.
             widened = "(double)" * (parameter.dtype.kind == "f" and parameter.stored.kind != "f")
-            passed.append(f"({element}){widened}*DG_POINTER({stored}, {outer})")
+            load = f"dg_from_{parameter.stored.name}" * parameter.stored.name.endswith("float16")
+            passed.append(f"({element}){widened}{load}(*DG_POINTER({stored}, {outer}))")
         else:
             declared.append(f"const {element} {parameter.name}")
             received.append(f"{'uint8_t' if element == 'bool' else element} {outer}")
@@ -70,7 +73,11 @@ def loop_source(
     # The user's defines come after the headers and end before the loop, which may use their names.
     seen: set[Any] = set()
     prelude = paste_includes('#include "prelude.h"', "prelude", seen=seen)
-    users = "\n".join([define_lines(defines), paste_includes(preamble, "preamble", seen=seen)])
+    taken = {*defines, *(parameter.name for parameter in parameters)}
+    own = functools.partial(with_own_names, numbers={*TYPE_WORDS, *defines, "void"}, taken=taken)
+    users = "\n".join([define_lines(defines), paste_includes(preamble, "preamble", seen=seen, edit=own)])
+    pasted_body = paste_includes(body, "body", seen=seen)
+    renamed = re.findall(rf"^#define (\w+) {OWN_PREFIX}", users, re.MULTILINE)
     loop = {
         "DG_AXES": axes,
         "DG_ENTRY": f"dg_kernel_{name}",
@@ -78,7 +85,7 @@ def loop_source(
         "DG_PARAMETERS": "".join(f", {text}" for text in received),
         "DG_BODY(dg_i, dg_j, dg_k)": f"dg_body({', '.join([*['dg_i', 'dg_j', 'dg_k'][-axes:], *passed])})",
         "DG_PLAIN_BODY": _is_plain(" ".join([preamble, body, *map(str, defines.values())]), parameters),
-        "DG_READS_AHEAD": bool(_READ_ONLY_LOAD.search(users + body)),
+        "DG_READS_AHEAD": bool(_READ_ONLY_LOAD.search(users + pasted_body)),
         "DG_UNIT_STRIDES": f"({' && '.join(last_strides) or 1})",
     }
     signature = ", ".join([*(f"const int64_t {index}" for index in INDICES[:axes]), *declared])
@@ -88,17 +95,17 @@ def loop_source(
             users,
             "".join(accessors),
             f'#line 1 "parameters"\nDG_FN void dg_body({signature}) {{',
-            f'#line 1 "body"\n{body}\n}}\nDG_END_OF_USER_CODE',
-            "".join(f"#undef {key.partition('(')[0]}\n" for key in defines),
+            f"{pasted_body}\n}}\nDG_END_OF_USER_CODE",
+            "".join(f"#undef {key.partition('(')[0]}\n" for key in (*defines, *renamed)),
             define_lines(loop),
             paste_includes(f'#include "loop.{dialect}"', "loop", seen=seen),
         ]
     )
 
 
-def loop_shape(dialect: str, lengths: Sequence[int]) -> tuple[Extent, Extent]:
+def loop_shape(device: Device, lengths: Sequence[int]) -> tuple[Extent, Extent]:
     """Groups and threads for a loop over three lengths, the last the fastest."""
-    if dialect == "c":
+    if device.dialect == "c":
         runs = -(-lengths[2] // _HOST_RUN)
         return (math.prod(lengths[:2]) * runs, 1, 1), (min(lengths[2], _HOST_RUN), 1, 1)
     # Threads that a thin last axis cannot use go to the axes before it. Hardware allows 64 along z.
@@ -106,7 +113,6 @@ def loop_shape(dialect: str, lengths: Sequence[int]) -> tuple[Extent, Extent]:
     for length, most in zip(reversed(lengths), (_GPU_THREADS, _GPU_THREADS, 64), strict=True):
         threads.append(min(left, most, 1 << max(length - 1, 0).bit_length()))
         left //= threads[-1]
-    x, y, z = (
-        min(-(-n // t), most) for n, t, most in zip(reversed(lengths), threads, _GPU_GROUPS, strict=True)
-    )
+    limits = (min(_GPU_GROUPS[0], device.most_threads // threads[0]), *_GPU_GROUPS[1:])
+    x, y, z = (min(-(-n // t), most) for n, t, most in zip(reversed(lengths), threads, limits, strict=True))
     return (x, y, z), (threads[0], threads[1], threads[2])

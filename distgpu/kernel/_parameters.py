@@ -37,6 +37,8 @@ _SPELLINGS = {
 C_NAMES = {name: text.split(", ")[0] for name, text in _SPELLINGS.items()}
 _DTYPE_NAMES = {word: name for name, text in _SPELLINGS.items() for word in (name, *text.split(", "))}
 
+TYPE_WORDS = frozenset(word for spelling in _DTYPE_NAMES for word in spelling.split())
+
 _SCALAR_CODES = {"b1": "B", "f4": "f", "f8": "d"} | {
     f"{kind}{struct.calcsize(code)}": code for kind, codes in (("i", "bhiq"), ("u", "BHIQ")) for code in codes
 }
@@ -112,7 +114,7 @@ class Parameter:
                 )
         elif len(shape) != self.axes:
             raise BadValue(f"{name} must have {self.axes} axes, and has shape {shape}")
-        elif any(stride % self.dtype.itemsize for stride in array.strides):
+        elif any(stride % self.dtype.itemsize for stride in array.steps):
             raise BadValue(f"the strides of {name} are no whole numbers of elements")
         elif not self.const and array.broadcast:
             raise BadValue(f"{name} is a broadcast view, whose elements share memory")

@@ -10,10 +10,11 @@ from typing import Any
 
 from distgpu._errors import CompileError
 from distgpu.backends._device import Device, Function
+from distgpu.kernel._c_text import OWN_PREFIX
 from distgpu.kernel._cache import compiled
 from distgpu.plan._steps import Entry
 
-_PACKAGE = Path(__file__).parent.parent
+_PACKAGE = Path(__file__).resolve().parent.parent
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]+"([^"]+)".*$', re.MULTILINE)
 _LOCATION = re.compile(r'"?([\w./ -]+?)"?(?::|\(|, line )(\d+)')
 
@@ -23,15 +24,24 @@ def _read(path: Path) -> str:
     return path.read_text(encoding="utf-8")
 
 
-def paste_includes(text: str, label: str, folder: Path = _PACKAGE, seen: set[Path] | None = None) -> str:
+def paste_includes(
+    text: str,
+    label: str,
+    folder: Path = _PACKAGE,
+    seen: set[Path] | None = None,
+    edit: Callable[[str], str] = str,
+) -> str:
     """Replace each `#include "x.h"` by its file, once, so that the source alone decides the binary.
 
     The file is looked for beside its includer, in kernel/ and from the package's root. Includes are
-    pasted whatever `#if` surrounds them, so put the `#if` inside the included file.
+    pasted whatever `#if` surrounds them, so put the `#if` inside the included file. The user's own
+    files are read anew each time, and pass through `edit`.
     """
     pasted = set() if seen is None else seen
+    lines = (text.count("\n", 0, match.start()) + 2 for match in _INCLUDE.finditer(text))
 
     def paste(match: re.Match[str]) -> str:
+        line = next(lines)
         for base in (folder, _PACKAGE / "kernel", _PACKAGE):
             path = (base / match[1]).resolve()
             if path.is_file():
@@ -41,10 +51,15 @@ def paste_includes(text: str, label: str, folder: Path = _PACKAGE, seen: set[Pat
         if path in pasted:
             return ""
         pasted.add(path)
-        line = text.count("\n", 0, match.start()) + 2
-        return f'{paste_includes(_read(path), path.name, path.parent, pasted)}\n#line {line} "{label}"'
+        if path.is_relative_to(_PACKAGE):
+            included = paste_includes(_read(path), path.name, path.parent, pasted)
+        else:
+            included = paste_includes(
+                path.read_text("utf-8-sig", "replace"), path.name, path.parent, pasted, edit
+            )
+        return f'{included}\n#line {line} "{label}"'
 
-    return f'#line 1 "{label}"\n{_INCLUDE.sub(paste, text)}'
+    return f'#line 1 "{label}"\n{_INCLUDE.sub(paste, edit(text))}'
 
 
 def define_lines(defines: Mapping[str, Any]) -> str:
@@ -72,7 +87,7 @@ class Program:
                     binary = compiled(device.toolchain, self.source(device.dialect), self.name)
                     self._modules[device] = device.load(binary)
                 except CompileError as error:
-                    raise CompileError(self._explain(device, str(error))) from None
+                    raise CompileError(self._explain(device, str(error).replace(OWN_PREFIX, ""))) from None
             self._entries[device, name] = Entry(name, signature, self._modules[device](name, signature))
         return self._entries[device, name]
 

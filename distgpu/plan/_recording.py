@@ -49,6 +49,8 @@ class Recording:
         self.calls: list[Call] = []
         self.arrays: defaultdict[int, list[Buffer]] = defaultdict(list)
         """By address, the memory that a plan may touch when it is given that address."""
+        self.watched: dict[int, Buffer] = {}
+        """The arrays that their library may move, each as it lay when it was first seen."""
 
     def __enter__(self) -> Self:
         recordings[get_ident()] = self
@@ -60,6 +62,8 @@ class Recording:
     def see(self, buffers: Iterable[Buffer]) -> None:
         for buffer in buffers:
             self.arrays[buffer.address].append(buffer)
+            if buffer.library.watches and id(buffer.owner) not in self.watched:
+                self.watched[id(buffer.owner)] = buffer.library.view(buffer.owner)
 
     def execute(self, plan: Plan, bound: Bound) -> None:
         self.works.append(Work(plan, bound))

@@ -7,7 +7,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from distgpu.backends._device import Action, Event, Extent, Function, Stream
 from distgpu.backends._dtypes import DType
@@ -15,8 +15,19 @@ from distgpu.plan._region import Bound, Region, Slot
 
 T = TypeVar("T")
 
-Awaited = Callable[[], list[list[int]]]
-"""Says whom a task is waiting for. Each inner list is one message, which any of those ranks could end."""
+
+class Need(NamedTuple):
+    """A message that a task is waiting for, which any of `ranks` could end. They may be unknown."""
+
+    ranks: Sequence[int]
+    tag: int
+    sending: bool
+    nbytes: int
+    public: bool = False
+    """Whether it travels on the user's own MPI communicator."""
+
+
+Awaited = Callable[[], list[Need]]
 
 Task = Generator[Awaited | None, None, T]
 """Work that yields wherever it would have to wait."""

@@ -10,12 +10,13 @@ from distgpu._errors import BadType, BadValue, named
 from distgpu.array._dist_array import DistArray, allocate
 from distgpu.array._flatten import block_sizes, flat_cuts, lies_flat, regroup
 from distgpu.array._layout import Layout
-from distgpu.backends._buffer import ordered
+from distgpu.backends._buffer import mark_written, ordered
 from distgpu.backends._device import Device
 from distgpu.backends._dtypes import Shape
 from distgpu.comm import Communicator
 from distgpu.comm._agreement import checked
 from distgpu.comm._shares import spans
+from distgpu.comm._threads import collective
 from distgpu.kernel._tree import Tree
 from distgpu.plan._plan import Plan
 from distgpu.plan._region import Region, scratch
@@ -113,11 +114,12 @@ def _plan(scan: Scan, a: DistArray, result: DistArray) -> tuple[Plan, dict[str, 
     return dense_plan(scan.operator, a._buffer, result._buffer, steps), facts
 
 
+@collective
 def scan_distributed(call: str, a: DistArray, out: Any, request: Callable[[], Scan]) -> DistArray:
     """`request` checks the other arguments. That may fail on some ranks only, so it runs in the agreement."""
-    comm, x = a.comm, a._buffer
+    comm = a.comm
     with checked(comm, call) as facts, named(call):
-        scan = request()
+        scan, x = request(), a._buffer
         result = _result(scan, a, out)
         key = (scan, a.cuts, result.cuts, *plan_key(x, result._buffer))
         with ordered(x, result._buffer):
@@ -128,4 +130,6 @@ def scan_distributed(call: str, a: DistArray, out: Any, request: Callable[[], Sc
         facts.update(terms)
     with ordered(x, result._buffer) as stream:
         plan.execute(bound, stream)
+    if out is not None:
+        mark_written(result._buffer)
     return result

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from distgpu.backends._arrays import view, view_in_place
-from distgpu.backends._buffer import Buffer, ordered
+from distgpu.backends._buffer import Buffer, mark_written, ordered
 from distgpu.backends._dtypes import DType
 from distgpu.backends._torch import refuse_gradients
 from distgpu.plan._cache import PlanCache
@@ -94,4 +94,7 @@ def scan_local(name: str, options: tuple[Any, ...], a: Any, out: Any) -> Any:
         result = result or x.library.empty(x.device, shape, dtype)
     with ordered(x, result) as stream:
         plan.execute(plan.bind(x.address, result.address), stream)
-    return x.library.answer(result) if out is None else out
+    if out is None:
+        return x.library.answer(result)
+    mark_written(result)
+    return out

@@ -168,7 +168,6 @@ class MCMCStrategy(_Base):  # type: ignore[misc]
         draws = whole("step", step, 32), whole("seed", self.seed, 64)
         gate = real("noise_opacity_k", self.noise_opacity_k), real("noise_opacity_t", self.noise_opacity_t)
         add_noise(scene, first, real("lr * noise_lr", scale), *draws, *gate)
-        torch.autograd.graph.increment_version(params["means"])
 
     def _survey(self, params: Params, optimizers: Optimizers, scene: Any) -> tuple[Communicator, Model]:
         """The model as it is now, and every rank's count. Collective."""

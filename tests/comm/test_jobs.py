@@ -163,3 +163,26 @@ def test_a_c_rank_exchanges_messages_with_ours(mpiexec, tmp_path):
     """
     result = mpiexec(2, "-c", textwrap.dedent(program), also=[":", "-n", 1, tmp_path / "peer"])
     assert (result.returncode, result.stdout) == (0, "[4.0, 16.0, 36.0]\n"), result.stderr
+
+
+def test_a_job_that_catches_its_deadlock_ends_well(job):
+    body = """
+        u = dg.zeros(comm, (3, 100_000), halo=1, periodic=True)
+        halo = dg.Halo(u)
+        try:
+            for _ in range(3):
+                halo.exchange()
+                if comm.rank == 0:
+                    dg.sum(u)
+        except dg.MismatchError as error:
+            sys.stdout.write(f"{error}\\n")
+    """
+    result = job(3, body)
+    assert (result.returncode, result.stdout.count("rank 0 in sum for ranks 1-2")) == (0, 3), result.stderr
+
+
+@pytest.mark.parametrize("ending", ["sys.exit(3)", "1 / 0"])
+def test_under_mpi4py_a_rank_that_fails_ends_ranks_that_wait_in_plain_mpi(mpiexec, ending):
+    program = "import sys, distgpu as dg; c = dg.init(abort_on_error=False); "
+    program += f"c.mpi.Barrier() if c.rank else {ending}"
+    assert mpiexec(2, "-m", "mpi4py", "-c", program, timeout=60).returncode == (3 if "exit" in ending else 1)

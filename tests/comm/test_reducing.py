@@ -1,4 +1,5 @@
 import functools
+import math
 
 import numpy as np
 import pytest
@@ -107,3 +108,27 @@ def test_mpi_operators_stand_for_their_names(comm):
 def test_long_doubles_are_reduced_on_the_host(comm):
     x = np.full(3, 1 + np.finfo(np.longdouble).eps * 4)
     np.testing.assert_array_equal(comm.allreduce(x), functools.reduce(np.add, [x] * comm.size))
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize(
+    ("op", "number"),
+    [("sum", 2**62), ("sum", -(2**63)), ("sum", 2**64 - 1), ("sum", True), ("prod", -(2**40))],
+)
+def test_pythons_integers_and_bools_add_up_as_in_python(comm, op, number):
+    def total(count):
+        return (sum if op == "sum" else math.prod)([number] * count)
+
+    results = [getattr(comm, name)(number, op=op) for name in ("allreduce", "scan", "exscan")]
+    results.append(comm.iallreduce(number, op=op).wait())
+    assert results == [total(comm.size), total(comm.rank + 1), total(comm.rank), total(comm.size)]
+    assert {type(result) for result in results} == {int}
+    assert comm.reduce(number, op=op) == (None if comm.rank else total(comm.size))
+
+
+@pytest.mark.mpi
+def test_numpys_scalars_keep_their_dtype_also_beside_pythons(comm):
+    assert comm.allreduce(np.True_) is np.True_ and comm.allreduce(True, op="prod") is True
+    total = comm.allreduce(np.int64(3) if comm.rank else 3)
+    assert total == 3 * comm.size and type(total) is (np.int64 if comm.rank else int)
+    assert comm.allreduce(True, out=np.zeros((), bool)).item() is True

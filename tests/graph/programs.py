@@ -16,5 +16,8 @@ BELOW = dg.Kernel("const double* x, double limit, bool* flag", "flag[i] = x[i] <
 
 def programs():
     yield cell_kernel(np.dtype("uint32"))._program(1)
-    stored = [dataclasses.replace(parameter, stored=np.dtype("int64")) for parameter in MIX._parameters[:2]]
+    dtypes = np.dtype("float16"), np.dtype("int64")
+    stored = [
+        dataclasses.replace(one, stored=dtype) for one, dtype in zip(MIX._parameters, dtypes, strict=False)
+    ]
     yield MIX._program(1, (*stored, *MIX._parameters[2:]))

@@ -60,6 +60,33 @@ EVERYDAY = dg.Kernel(
     name="everyday",
 )
 
+FILL = dg.Kernel("double[:,:] v", "v(i,j) = 1;", name="fill")
+SHIFTED = dg.Kernel(
+    "int a, int b, int c, const double[:,:,:] u, double[:,:,:] v",
+    "v(i,j,k) = u(i - a, j - b, k - c);",
+    name="shifted",
+)
+
+# Each name is also one of the C library's, of OpenCL's or of distgpu's own.
+NAMESAKES = dg.Kernel(
+    "double x, double* y",
+    "y[0] = gamma(x); y[1] = gamma(7.0); y[2] = y1(x); y[3] = sign((float)x);"
+    "y[4] = tanh(x); y[5] = sqrt(49.0);",
+    preamble="""
+    double gamma(double x);
+    double y1(double x) { return gamma(x) - 2; }
+    double gamma(double x) { return 2 * x; }
+    DG_FN double sign(double x) { return -x; }
+    #if 1
+    DG_FN float
+    tanh(const float x) /* { */ { return 10 * x; }
+    #else
+    double sqrt(double x) { return 0; }
+    #endif
+    """,
+    name="namesakes",
+)
+
 FUNCTIONS = ["exp", "expm1", "log", "log1p", "sin", "cos", "atan2", "divide", "sqrt", "product_sum"]
 
 
@@ -95,5 +122,6 @@ PHILOX = dg.Kernel(
 def programs():
     yield BLUR._program(2)
     yield NUMBERING._program(3)
+    yield NAMESAKES._program(1)
     for kernel in (SCALARS, HISTOGRAMS, NARROW, WIDEN, CONJUGATE, EVERYDAY, PHILOX, *ELEMENTARY.values()):
         yield kernel._program(1)

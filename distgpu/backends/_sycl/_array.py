@@ -1,7 +1,8 @@
-"""The SYCL backend's own array: memory with a shape, and no arithmetic."""
+"""The SYCL backend's own array: memory with a shape. Only one with no axes has arithmetic."""
 
 from __future__ import annotations
 
+import numbers
 import operator
 import sys
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from distgpu._errors import BadType, BadValue
 from distgpu.backends._arrays import as_array, to_numpy, view
 from distgpu.backends._buffer import Buffer, Library, ordered
 from distgpu.backends._dtypes import DType, Shape, as_dtype
+from distgpu.backends._registry import accelerator
 from distgpu.backends._transfer import assign, copy_to, dense
 
 
@@ -41,10 +43,16 @@ def _is_basic(index: Any) -> bool:
     return index is None or index is ... or isinstance(index, slice)
 
 
-class USMArray:
+def _unpickled(values: np.ndarray[Any, Any], ordinal: int) -> Any:
+    module = accelerator("sycl")
+    return as_array(module.open_device(ordinal % module.device_count()), values)
+
+
+class USMArray(np.lib.mixins.NDArrayOperatorsMixin):
     """An array in SYCL device memory, with basic slicing and assignment.
 
     Compute on it with `dg.Kernel`, or with dpnp: `dpnp.asarray(x)` shares its memory. `dg.to_numpy` reads it.
+    One with no axes, such as the result of `dg.sum`, is read when it is used as a number.
     """
 
     __slots__ = ("__weakref__", "_buffer", "_exported")
@@ -210,20 +218,38 @@ class USMArray:
     def __repr__(self) -> str:
         return f"<{self.dtype} array of shape {self.shape} on {self._buffer.device}>"
 
-    def __eq__(self, other: object) -> bool:
-        # Python would compare identities, and answer False without a word.
-        if isinstance(other, USMArray | np.ndarray | np.generic | int | float | complex):
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, out: Any = (), **options: Any) -> Any:
+        if any(isinstance(x, USMArray) and x.shape for x in (*inputs, *out)):
             raise BadType("a SYCL array has no arithmetic: compare dg.to_numpy(x), or use dpnp.asarray(x)")
-        return NotImplemented
+        operands, targets = (
+            [to_numpy(x) if isinstance(x, USMArray) else x for x in side] for side in (inputs, out)
+        )
+        result = getattr(ufunc, method)(*operands, **options, **({"out": tuple(targets)} if out else {}))
+        for given, target in zip(out, targets, strict=True):
+            if isinstance(given, USMArray):
+                given[...] = target
+        return result if not out else out if len(out) > 1 else out[0]
+
+    def __eq__(self, other: Any) -> Any:
+        return np.equal(self, other) if isinstance(other, _COMPARABLE) else NotImplemented
+
+    def __ne__(self, other: Any) -> Any:
+        return np.not_equal(self, other) if isinstance(other, _COMPARABLE) else NotImplemented
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         raise BadType("a SYCL array is not copied to the host implicitly: call dg.to_numpy(x)")
 
-    def __reduce__(self) -> NoReturn:
-        raise BadType("a SYCL array cannot be pickled: pickle dg.to_numpy(x)")
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (to_numpy(self), self._buffer.device.ordinal)
 
     def __copy__(self) -> USMArray:
         return self.copy()
 
     def __deepcopy__(self, memo: Any) -> USMArray:
         return self.copy()
+
+
+_COMPARABLE: Any = (USMArray, np.ndarray, np.generic, numbers.Number, list, tuple)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import weakref
 from ctypes import POINTER, byref, c_char_p, c_int32, c_size_t, c_uint32, c_void_p
 from typing import Any
 
@@ -30,6 +31,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "clGetDeviceInfo": (c_int32, c_void_p, c_uint32, *_ANSWER),
     "clGetProgramBuildInfo": (c_int32, c_void_p, c_void_p, c_uint32, *_ANSWER),
     "clGetProgramInfo": (c_int32, c_void_p, c_uint32, *_ANSWER),
+    "clReleaseKernel": (c_int32, c_void_p),
     "clReleaseProgram": (c_int32, c_void_p),
     "clSetKernelExecInfo": (c_int32, c_void_p, c_uint32, c_size_t, c_void_p),
 }
@@ -38,7 +40,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
 _CONTEXT_HANDLE = "_ZNK4sycl3_V17context9getNativeEv"
 _DEVICE_HANDLE = "_ZNK4sycl3_V16device9getNativeEv"
 _KERNEL_CONSTRUCTOR = "_ZN4sycl3_V16kernelC1EP10_cl_kernelRKNS0_7contextE"
-_KERNEL_OBJECT = c_void_p * 8  # Ample for a sycl::kernel, which is one shared pointer.
+_NEW = "_Znwm"
+_KERNEL_BYTES = 64  # Ample for a sycl::kernel, which is one shared pointer.
 
 
 @functools.cache
@@ -71,6 +74,14 @@ def _query(function: Any, *subject: int) -> bytes:
     answer = ctypes.create_string_buffer(size.value)
     function(*subject, size, answer, None)
     return answer.raw
+
+
+class Handle(c_void_p):
+    """Released when it is dropped. OpenCL itself keeps what queued work still needs."""
+
+    def __init__(self, address: int, release: Any) -> None:
+        super().__init__(address)
+        weakref.finalize(self, release, address).atexit = False
 
 
 class OpenCLCompiler:
@@ -123,15 +134,15 @@ class OpenCLCompiler:
         finally:
             self._cl.clReleaseProgram(program)
 
-    def load(self, binary: bytes) -> int:
+    def load(self, binary: bytes) -> Handle:
         size, start, status = c_size_t(len(binary)), c_char_p(binary), c_int32()
         program = self._cl.clCreateProgramWithBinary(
             self._context, 1, self._devices, byref(size), byref(start), None, byref(status)
         )
-        return self._build(program, status)
+        return Handle(self._build(program, status), self._cl.clReleaseProgram)
 
-    def kernel(self, program: int, name: str) -> Any:
-        """The memory of a `sycl::kernel` for an entry point of a loaded program."""
+    def kernel(self, program: Handle, name: str) -> Handle:
+        """A `sycl::kernel` for an entry point of a loaded program."""
         status = c_int32()
         handle = self._cl.clCreateKernel(program, name.encode(), byref(status))
         if not handle:
@@ -139,6 +150,7 @@ class OpenCLCompiler:
         # Arrays arrive as integers, so the driver cannot tell which allocations a kernel will touch.
         for kind in _INDIRECT_ACCESS:
             self._cl.clSetKernelExecInfo(handle, kind, 4, byref(c_uint32(1)))
-        kernel = _KERNEL_OBJECT()
+        kernel = _sycl_function(_NEW, c_void_p, c_size_t)(_KERNEL_BYTES)
         self._construct_kernel(kernel, handle, self._sycl_context.addressof_ref())
-        return kernel
+        self._cl.clReleaseKernel(handle)
+        return Handle(kernel, _sycl_function("DPCTLKernel_Delete", None, c_void_p))

@@ -23,7 +23,7 @@ class StridedCopy:
 
     def __call__(self, stream: Stream, target: Buffer, source: Buffer) -> None:
         itemsize = target.dtype.itemsize
-        word = word_size(itemsize, target.address, source.address, *target.strides, *source.strides)
+        word = word_size(itemsize, target.address, source.address, *target.steps, *source.steps)
         axes = [
             *zip(target.shape, target.strides, source.strides, strict=True),
             (itemsize // word, word, word),

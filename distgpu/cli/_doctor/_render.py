@@ -59,6 +59,8 @@ def _render(report: Figures) -> Iterator[RenderableType]:
             for name, steps in found.items()
         ]
         yield table(["tuned", "routes"], routes)
+    if (faster := (report["tuning"] or {}).get("nccl_across_nodes")) is not None:
+        yield f"Between nodes, {'NCCL' if faster else 'MPI'} is the faster, and will be used."
     yield ""
     findings = sorted(report["findings"], key=lambda finding: _LEVELS.index(finding["level"]))
     for finding in findings:
