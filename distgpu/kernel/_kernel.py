@@ -76,7 +76,7 @@ class Kernel:
             raise BadType("a kernel's parameters, body, name and preamble are strings")
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise BadValue(f"a kernel's name must be a C identifier, and {name!r} is not")
-        defines = dict(defines or {})
+        self.name, defines = name, dict(defines or {})
         self._define(Source(name, parse_parameters(parameters, defines), body, preamble, defines))
         if not self._arrays:
             raise BadValue("a kernel needs an array parameter, which decides where it runs")
@@ -84,7 +84,6 @@ class Kernel:
         check_text(name, preamble, ())
 
     def _define(self, source: Source) -> None:
-        self.name = source.name
         self._source, self._parameters = source, source.parameters
         self._arrays = [pair for pair in enumerate(self._parameters) if pair[1].is_array]
         self._scalars = [pair for pair in enumerate(self._parameters) if not pair[1].is_array]
@@ -98,6 +97,7 @@ class Kernel:
         return {"name": self.name, **{f"_{part}": getattr(self._source, part) for part in parts}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        self.name = state["name"]
         self._define(
             Source(*(state[key] for key in ("name", "_parameters", "_body", "_preamble", "_defines")))
         )

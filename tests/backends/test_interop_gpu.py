@@ -1,6 +1,7 @@
 """CuPy, torch and protocols on a GPU: no copies, and each ordered on its own library's current stream."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -139,3 +140,46 @@ def test_empty_and_bfloat16_tensors(comm, torch):
         assert dg.to_numpy(protocol(empty)).shape == (0, 3)
     brains = torch.tensor([[1.5, -3], [2, 4]], dtype=torch.bfloat16, device="cuda").T
     assert dg.to_numpy(comm.asarray(brains)).tolist() == [[1.5, 2], [-3, 4]]
+
+
+def test_events_and_waits_choose_our_gpu_when_another_is_current(comm, monkeypatch):
+    from distgpu.backends import _cupy
+
+    real, current, seen = _cupy.runtime, [comm.device + 1], []
+
+    class TwoGpus:
+        def getDevice(self):
+            return current[0]
+
+        def setDevice(self, ordinal):
+            current[0] = ordinal
+
+        def __getattr__(self, name):
+            return lambda *arguments: seen.append(current[0]) or getattr(real, name)(*arguments)
+
+    stream = comm._device.stream()
+    with stream:
+        pass
+    monkeypatch.setattr(_cupy, "runtime", TwoGpus())
+    stream.wait(stream.record())
+    stream.synchronize()
+    assert seen == [comm.device] * 3 and current == [comm.device + 1]
+
+
+def test_a_new_thread_is_not_sent_back_to_a_gpu_that_it_never_chose(comm, monkeypatch):
+    from distgpu.backends import _cupy
+
+    chosen, stream = [], comm._device.stream()
+    other = SimpleNamespace(getDevice=lambda: comm.device + 1, setDevice=chosen.append, is_hip=False)
+    monkeypatch.setattr(_cupy, "runtime", other)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: stream.__enter__().__exit__()).result()
+    assert chosen == [comm.device]
+
+
+def test_the_device_number_of_managed_memory_is_not_an_ordinal(comm):
+    import cupy
+
+    x = cupy.ndarray(4, "float64", cupy.cuda.malloc_managed(32))
+    x[...] = 2
+    assert dg.sum(SimpleNamespace(__dlpack__=x.__dlpack__, __dlpack_device__=lambda: (13, 99))) == 8

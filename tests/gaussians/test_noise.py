@@ -19,6 +19,7 @@ def noisy(comm, fields, scale, **options):
 
 def assert_close(got, expected):
     """Rounding errors are relative to the vector's length, not to each component."""
+    assert np.isfinite(expected).all()
     assert np.all(np.abs(got - expected) <= 2e-4 * np.linalg.norm(expected, axis=1, keepdims=True) + 1e-30)
 
 
