@@ -30,7 +30,7 @@ def write_npy(comm: Communicator, path: str | os.PathLike[str], layout: Layout, 
     with agreed(comm, "save", dtype=str(block.dtype), cuts=layout.cuts, memory=block.device.backend):
         path, header = as_path(path), encode_header(layout.shape, block.dtype)
     most = _runs.PIECE_BYTES // max(block.dtype.itemsize, 1)
-    with shared_file(comm, path) as file:
+    with shared_file(comm, path, len(header) + math.prod(layout.shape) * block.dtype.itemsize) as file:
         if not _interleaved(layout, block.dtype.itemsize):
             for piece in _runs.pieces(layout.box, most):
                 _write(file, len(header), layout.shape, piece, block[within(piece, layout.box)])

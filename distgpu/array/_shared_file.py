@@ -51,15 +51,15 @@ class SharedFile:
 
 
 @contextmanager
-def shared_file(comm: Communicator, path: str | os.PathLike[str]) -> Iterator[SharedFile]:
-    """Replace `path` by what the ranks write inside the block. Collective.
+def shared_file(comm: Communicator, path: str | os.PathLike[str], size: int) -> Iterator[SharedFile]:
+    """Replace `path` by the `size` bytes that the ranks write inside the block. Collective.
 
     If the block fails on any rank, the error is raised on all, the old file stays and the temporary one
     goes. Where the block makes a collective call, it must have what comes before that inside an `agreed`.
     An existing file keeps its permissions, and a symbolic link keeps pointing at the new contents.
     """
     path = os.fspath(path)
-    with _temporary(comm, path) as (temporary, target), ExitStack() as opened:
+    with _temporary(comm, path, size) as (temporary, target), ExitStack() as opened:
         with agreed(comm, "save"):
             descriptor = opened.enter_context(_opened(temporary, path))
         with agreed(comm, "save"), opened:
@@ -74,13 +74,13 @@ def shared_file(comm: Communicator, path: str | os.PathLike[str]) -> Iterator[Sh
 def check_writable(comm: Communicator, path: str | os.PathLike[str]) -> None:
     """Raise now what `shared_file` would raise on opening `path`, and change nothing. Collective."""
     path = os.fspath(path)
-    with _temporary(comm, path) as (temporary, _), agreed(comm, "save"), _opened(temporary, path):
+    with _temporary(comm, path, 0) as (temporary, _), agreed(comm, "save"), _opened(temporary, path):
         pass
 
 
 @contextmanager
-def _temporary(comm: Communicator, path: str) -> Iterator[tuple[str, str]]:
-    """The names of a new empty file and of the file that it is to replace."""
+def _temporary(comm: Communicator, path: str, size: int) -> Iterator[tuple[str, str]]:
+    """The names of a new file of `size` zeros and of the file that it is to replace."""
     with agreed(comm, "save", path=path), file_errors("write", path):
         names = names_for(path) if comm.rank == 0 else None
     # Every rank learns the name before the file exists, so whichever is interrupted can remove it.
@@ -88,7 +88,10 @@ def _temporary(comm: Communicator, path: str) -> Iterator[tuple[str, str]]:
     with removed_afterwards(temporary):
         with agreed(comm, "save"), file_errors("write", path):
             if comm.rank == 0:
-                os.close(create(temporary, target))
+                # Linux's NFS client fills up a page that lies beyond the end of the file with zeros, and
+                # sends all of it, over what another host wrote there. Hosts learn the length as they open.
+                with open(create(temporary, target), "wb", buffering=0) as file:
+                    file.truncate(size)
         yield temporary, target
 
 
@@ -96,6 +99,7 @@ def _temporary(comm: Communicator, path: str) -> Iterator[tuple[str, str]]:
 def _opened(temporary: str, path: str) -> Iterator[int]:
     with file_errors("write", path):
         try:
+            # If it could read too, an NFS client would fetch whole pages and send them back.
             descriptor = os.open(temporary, os.O_WRONLY)
         except FileNotFoundError:
             raise FileNotFoundError(errno.ENOENT, "the ranks do not all share its folder") from None

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
-from distgpu.array._shared_file import shared_file
+from distgpu.array._replacing import write_file
 from distgpu.backends._arrays import to_numpy
 from distgpu.cli._output import counted
 from distgpu.comm._agreement import agreed
@@ -48,7 +48,7 @@ class Comparison:
         """Write both pictures as one PNG."""
         after = self._draw(scene)
         old_marks, new_marks = self._comm.allreduce(self._marks, op="max")
-        with shared_file(self._comm, path) as file:
+        with agreed(self._comm, "picture"):
             if self._comm.rank == 0:
                 sheet = Image.new("RGB", (2 * _SIDE, _CAPTION + _SIDE), _BACKGROUND)
                 captions = (
@@ -59,7 +59,7 @@ class Comparison:
                 sheet.paste(_panel(after, new_marks, _MOVED, captions[1]), (_SIDE, 0))
                 png = io.BytesIO()
                 sheet.save(png, "PNG")
-                file.write(0, png.getvalue())
+                write_file(path, [png.getvalue()])
 
     def _draw(self, scene: Gaussians) -> NDArray[np.int64]:
         """The sums of picture.h over all ranks' rows."""

@@ -138,7 +138,7 @@ def _load(a: DistArray, path: str, progress: _Progress) -> DistArray:
 
 def _save(a: DistArray, path: str, progress: _Progress) -> None:
     box, header = a._layout.box, encode_header(a.shape, a.dtype)
-    with shared_file(a.comm, path) as file:
+    with shared_file(a.comm, path, len(header) + math.prod(a.shape) * a.dtype.itemsize) as file:
         for piece in progress.through(f"writing {path}", box, a.dtype):
             _write(file, len(header), a.shape, piece, a._buffer[within(piece, box)])
         if a.comm.rank == 0:

@@ -26,7 +26,7 @@ def on_root(comm, action):
 
 
 def write_ranks(comm, path):
-    with shared_file(comm, path) as file:
+    with shared_file(comm, path, comm.size) as file:
         file.write(comm.rank, bytes([comm.rank]))
 
 
@@ -46,7 +46,7 @@ def old(comm, shared_path):
 def test_uneven_and_empty_parts_join_up(comm, old):
     whole = np.arange(2 * sum(range(comm.size)), dtype="f8").reshape(-1, 2)
     start = sum(range(comm.rank))
-    with shared_file(comm, old) as file:
+    with shared_file(comm, old, whole.nbytes) as file:
         file.write(16 * start, np.asfortranarray(whole[start : start + comm.rank]))
         assert old.read_bytes() == b"the old contents"
     assert contents(comm, old.parent) == {"file": whole.tobytes()}
@@ -54,7 +54,7 @@ def test_uneven_and_empty_parts_join_up(comm, old):
 
 @pytest.mark.mpi
 def test_a_failure_on_one_rank_is_raised_on_all_and_harms_nothing(comm, old):
-    with pytest.raises(Exception, match="ran dry"), shared_file(comm, old) as file:
+    with pytest.raises(Exception, match="ran dry"), shared_file(comm, old, comm.size) as file:
         file.write(comm.rank, b"x")
         if comm.rank == comm.size - 1:
             raise RuntimeError("ran dry")
@@ -64,7 +64,10 @@ def test_a_failure_on_one_rank_is_raised_on_all_and_harms_nothing(comm, old):
 @pytest.mark.mpi
 def test_running_out_of_space_harms_nothing(comm, old):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    with pytest.raises(OSError, match=r"cannot write .*file: File too large"), shared_file(comm, old) as file:
+    with (
+        pytest.raises(OSError, match=r"cannot write .*file: File too large"),
+        shared_file(comm, old, 2000) as file,
+    ):
         if comm.rank == comm.size - 1:
             resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
             try:
@@ -140,7 +143,7 @@ def test_a_signal_leaves_the_old_file_and_no_other(tmp_path, number):
     (tmp_path / "file").write_bytes(b"old")
     script = f"""
 signal.signal(signal.SIGINT, signal.default_int_handler)
-with shared_file(comm, "file") as file:
+with shared_file(comm, "file", 3) as file:
     file.write(0, b"new")
     print(len(os.listdir()), flush=True)
     signal.raise_signal({number:d})
@@ -152,14 +155,14 @@ with shared_file(comm, "file") as file:
 
 def test_a_protected_file_or_folder_is_refused():
     script = """
-with shared_file(comm, "first"):
+with shared_file(comm, "first", 0):
     pass
 if os.getuid() == 0:  # Root may write anything, so become an ordinary user for a while.
     os.chmod(".", 0o777)
     os.setresuid(65534, 65534, 0)
 for path in ("file", "closed/file"):
     try:
-        with shared_file(comm, path):
+        with shared_file(comm, path, 0):
             pass
     except PermissionError as error:
         print(error)

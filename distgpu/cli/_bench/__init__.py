@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 
 import distgpu
 from distgpu._errors import BadValue, file_errors
-from distgpu.array._shared_file import shared_file
+from distgpu.array._replacing import write_file
 from distgpu.cli._bench._page import page
 from distgpu.cli._bench._plot import plot
 from distgpu.cli._bench._runs import cells, libraries, new_run, read_runs, title
@@ -101,9 +101,9 @@ def _write_page(path: Path, suites: list[str], as_json: bool) -> None:
         with file_errors("write", plots):
             if pictures:
                 plots.mkdir(exist_ok=True)
-    for target, contents in files.items():
-        with shared_file(comm, target) as file:
-            if comm.rank == 0:
-                file.write(0, contents)
+    with agreed(comm, "bench"):
+        if comm.rank == 0:
+            for target, contents in files.items():
+                write_file(target, [contents])
     lines = [f"Wrote {name}" for name in files] + ([] if can_plot else ["For plots, install matplotlib."])
     report(comm, {"files": list(map(str, files))}, lambda _: lines, as_json)

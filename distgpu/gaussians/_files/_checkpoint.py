@@ -61,7 +61,7 @@ def write_checkpoint(
         head, contents = compose_head(sum(counts), described, origin or Origin(), stored)
 
     first = sum(counts[: comm.rank])
-    with shared_file(comm, path) as file:
+    with shared_file(comm, path, contents.size) as file:
         with agreed(comm, "save_checkpoint"):
             crcs = [_write_rows(file, table, buffers[table.name], first) for table in contents.tables]
         checksums = _checksums(comm, contents, crcs, counts[comm.rank])

@@ -45,6 +45,10 @@ class Contents:
     checksums: int
     """The offset of the tables' CRC-32s, which end the file."""
 
+    @property
+    def size(self) -> int:
+        return self.checksums + 4 * len(self.tables)
+
 
 def compose_head(
     count: int, fields: list[dict[str, Any]], origin: Origin, meta: Any
@@ -82,8 +86,7 @@ def parse_head(source: Source) -> Contents:
         contents = _contents(json.loads(text), end)
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError, SyntaxError) as error:
         raise source.error(f"the header describes no scene: {error!r}") from None
-    size = contents.checksums + 4 * len(contents.tables)
-    if source.size != size:
+    if source.size != (size := contents.size):
         fault = "truncated" if source.size < size else "damaged"
         raise source.error(f"{fault}: the header promises {size:,} bytes, and the file has {source.size:,}")
     return contents

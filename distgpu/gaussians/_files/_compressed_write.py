@@ -15,7 +15,7 @@ from distgpu.gaussians._files._compressed_read import CHUNK_ROWS, COLOUR, POSITI
 from distgpu.gaussians._files._fields import FLOAT32, Field, Origin
 from distgpu.gaussians._files._ply_header import Element, compose_header
 from distgpu.gaussians._files._quantised import Visible, level_of
-from distgpu.gaussians._files._share import Share
+from distgpu.gaussians._files._share import Encoded, Share
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
@@ -48,27 +48,27 @@ def chunk_bounds(comm: Communicator, share: Share, layout: list[Field]) -> NDArr
     return np.nan_to_num(least) * np.array([[1], [-1]], np.float32) + np.float32(0)
 
 
-def compressed_parts(
-    share: Share, layout: list[Field], bounds: NDArray[Any], origin: Origin
-) -> Iterator[Part]:
-    """The header, and then this rank's rows and the chunks that start among them."""
+def encode_compressed(share: Share, layout: list[Field], bounds: NDArray[Any], origin: Origin) -> Encoded:
     rest = 3 * layout[-1].shape[0] if layout[-1].name == "shN" else 0
     chunk = Element("chunk", len(_chunks(range(share.total))), dict.fromkeys(_BOUNDS, FLOAT32))
     vertex = Element("vertex", share.total, dict.fromkeys(WORDS, np.dtype("uint32")))
     sh = Element("sh", share.total, {f"f_rest_{k}": np.dtype("uint8") for k in range(rest)})
     header = compose_header(origin.comments, [chunk, vertex, sh] if rest else [chunk, vertex])
-    yield 0, header
-
-    first, shared = share.rows.start // CHUNK_ROWS, int(share.rows.start % CHUNK_ROWS > 0)
-    table = bounds[shared:].reshape(-1, 2, 3, 3).transpose(0, 2, 1, 3)
-    yield len(header) + (first + shared) * chunk.record.itemsize, table.astype("<f4")
     vertex_start = len(header) + chunk.count * chunk.record.itemsize
     sh_start = vertex_start + vertex.count * vertex.record.itemsize
-    for rows, arrays in share.pieces(layout):
-        limits = bounds[np.arange(rows.start, rows.stop) // CHUNK_ROWS - first]
-        yield vertex_start + rows.start * vertex.record.itemsize, _words(Visible(arrays), limits)
-        if rest:
-            yield sh_start + rows.start * rest, _sh_levels(arrays["shN"])
+
+    def parts() -> Iterator[Part]:
+        """The chunks that start among this rank's rows, and then those rows."""
+        first, shared = share.rows.start // CHUNK_ROWS, int(share.rows.start % CHUNK_ROWS > 0)
+        table = bounds[shared:].reshape(-1, 2, 3, 3).transpose(0, 2, 1, 3)
+        yield len(header) + (first + shared) * chunk.record.itemsize, table.astype("<f4")
+        for rows, arrays in share.pieces(layout):
+            limits = bounds[np.arange(rows.start, rows.stop) // CHUNK_ROWS - first]
+            yield vertex_start + rows.start * vertex.record.itemsize, _words(Visible(arrays), limits)
+            if rest:
+                yield sh_start + rows.start * rest, _sh_levels(arrays["shN"])
+
+    return Encoded(header, sh_start + share.total * rest, parts())
 
 
 def _chunks(rows: range) -> range:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -12,21 +13,23 @@ from distgpu.gaussians._files._columns import Columns
 from distgpu.gaussians._files._fields import Field, Origin, compose_note
 from distgpu.gaussians._files._layout import property_types
 from distgpu.gaussians._files._ply_header import HEADER_LIMIT, Element, compose_header
-from distgpu.gaussians._files._share import Share
+from distgpu.gaussians._files._share import Encoded, Share
 
 
-def plain_parts(share: Share, standard: list[Field], extra: list[Field], origin: Origin) -> Iterator[Part]:
-    """The header, and then this rank's rows."""
+def encode_plain(share: Share, standard: list[Field], extra: list[Field], origin: Origin) -> Encoded:
     layout = standard + extra
     vertex = Element("vertex", share.total, property_types(layout, origin))
     header = compose_header([*origin.comments, *filter(None, map(compose_note, extra))], [vertex])
     if len(header) > HEADER_LIMIT:
         raise BadValue(f"save: {len(vertex.properties):,} properties are too many for a PLY header")
-    yield 0, header
-
     record = vertex.record.newbyteorder("<")
+    size = len(header) + share.total * record.itemsize
+    return Encoded(header, size, _parts(share, layout, record, len(header)))
+
+
+def _parts(share: Share, layout: list[Field], record: np.dtype[Any], start: int) -> Iterator[Part]:
     columns = Columns(record, layout)
     for rows, arrays in share.pieces(layout):
         records = np.empty(len(rows), record)
         columns.pack(arrays, records)
-        yield len(header) + rows.start * record.itemsize, records
+        yield start + rows.start * record.itemsize, records

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import BadValue
+from distgpu.array._shared_file import Part
 from distgpu.backends._arrays import on_host, view
 from distgpu.backends._buffer import Buffer
 from distgpu.gaussians._files._fields import MAIN_FIELDS, Arrays, Field
@@ -29,6 +30,14 @@ def field_buffers(fields: Mapping[str, Any]) -> dict[str, Buffer]:
         if buffer.shape[:1] != (count,):
             raise BadValue(f"save: {name} has shape {buffer.shape}, and means has {count} rows")
     return buffers
+
+
+class Encoded(NamedTuple):
+    """A scene in some format: the file's header and length, and this rank's parts of the rest."""
+
+    header: bytes
+    size: int
+    parts: Iterator[Part]
 
 
 @dataclass(frozen=True)

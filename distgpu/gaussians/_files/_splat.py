@@ -14,7 +14,7 @@ from distgpu.backends._arrays import as_array, to_numpy
 from distgpu.backends._device import Device
 from distgpu.gaussians._files._fields import FLOAT32, MAIN_FIELDS, SH0, Arrays, Field, allocate, sh_rest
 from distgpu.gaussians._files._quantised import Visible, level_of, logit_of, sh0_of
-from distgpu.gaussians._files._share import Share
+from distgpu.gaussians._files._share import Encoded, Share
 from distgpu.gaussians._files._source import Source
 from distgpu.kernel._kernel import Kernel
 
@@ -45,11 +45,13 @@ def read_splat(device: Device, source: Source, rows: range) -> Arrays:
     return out
 
 
-def splat_parts(device: Device, share: Share, layout: list[Field]) -> Iterator[Part]:
-    """The header, which is empty, and then this rank's rows."""
+def encode_splat(device: Device, share: Share, layout: list[Field]) -> Encoded:
     if not share.total:
         raise BadValue("save: a .splat file without rows would be empty; save this scene as .ply")
-    yield 0, b""
+    return Encoded(b"", share.total * _ROW.itemsize, _parts(device, share, layout))
+
+
+def _parts(device: Device, share: Share, layout: list[Field]) -> Iterator[Part]:
     for rows, arrays in share.pieces([field for field in layout if field.name != "shN"]):
         visible, records = Visible(arrays), np.empty(len(rows), _ROW)
         records["mean"] = np.nan_to_num(visible.means)

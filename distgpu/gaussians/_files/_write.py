@@ -10,14 +10,14 @@ from distgpu._errors import as_path
 from distgpu.array._shared_file import check_writable, shared_file
 from distgpu.comm._agreement import agreed
 from distgpu.comm._objects import allgather_objects, broadcast_object
-from distgpu.gaussians._files._compressed_write import chunk_bounds, compressed_parts
+from distgpu.gaussians._files._compressed_write import chunk_bounds, encode_compressed
 from distgpu.gaussians._files._fields import Origin
 from distgpu.gaussians._files._formats import output_format
 from distgpu.gaussians._files._layout import extra_layout, standard_layout
 from distgpu.gaussians._files._morton import in_morton_order
-from distgpu.gaussians._files._ply_write import plain_parts
+from distgpu.gaussians._files._ply_write import encode_plain
 from distgpu.gaussians._files._share import Share, field_buffers
-from distgpu.gaussians._files._splat import splat_parts
+from distgpu.gaussians._files._splat import encode_splat
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
@@ -50,17 +50,18 @@ def write_scene(
     counts = allgather_objects(comm, buffers["means"].shape[0])
     share = Share(buffers, range(sum(counts[: comm.rank]), sum(counts[: comm.rank + 1])), sum(counts))
 
-    if kind == "compressed":
-        parts = compressed_parts(share, standard, chunk_bounds(comm, share, standard), origin)
-    elif kind == "splat":
-        parts = splat_parts(comm._device, share, standard)
-    else:
-        parts = plain_parts(share, standard, extra, origin)
-    with shared_file(comm, path) as file:
-        header = next(parts)
+    bounds = chunk_bounds(comm, share, standard) if kind == "compressed" else None
+    with agreed(comm, "save"):
+        if bounds is not None:
+            encoded = encode_compressed(share, standard, bounds, origin)
+        elif kind == "splat":
+            encoded = encode_splat(comm._device, share, standard)
+        else:
+            encoded = encode_plain(share, standard, extra, origin)
+    with shared_file(comm, path, encoded.size) as file:
         if comm.rank == 0:
-            file.write(*header)
-        for offset, data in parts:
+            file.write(0, encoded.header)
+        for offset, data in encoded.parts:
             file.write(offset, data)
 
 
