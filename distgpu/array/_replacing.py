@@ -7,6 +7,7 @@ import os
 import secrets
 import signal
 import stat
+import subprocess
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -20,7 +21,7 @@ def write_file(path: str | os.PathLike[str], parts: Iterable[Any], *, private: b
     """A private file is never readable by others, whatever it replaces."""
     with file_errors("write", path):
         temporary, target = names_for(os.fspath(path))
-        with removed_afterwards(temporary):
+        with removed_if_killed(temporary), removed_afterwards(temporary):
             with open(create(temporary, target, private=private), "wb") as file:
                 file.writelines(parts)
                 file.flush()
@@ -76,6 +77,29 @@ def removed_afterwards(temporary: str) -> Iterator[None]:
         remove()
         for number in fatal:
             signal.signal(number, signal.SIG_DFL)
+
+
+@contextmanager
+def removed_if_killed(temporary: str) -> Iterator[None]:
+    """Have the file removed if this process dies inside the block, with no chance to do that itself.
+
+    On SIGHUP, MPICH's launcher dies, and its proxy sends SIGKILL to each rank's process group. Open MPI's
+    sends it a second after SIGTERM, which a rank that waits for its disk has not yet handled. So a shell in a
+    session of its own waits for the end of a pipe that only this process holds.
+    """
+    script = 'trap "" HUP INT TERM; read -r line; command -p rm -f -- "$0"'
+    try:
+        watcher = subprocess.Popen(
+            ["/bin/sh", "-c", script, temporary], stdin=subprocess.PIPE, env={}, start_new_session=True
+        )
+    except OSError:  # At the limit on processes, a save is still worth more than tidiness.
+        watcher = None
+    try:
+        yield
+    finally:
+        if watcher:
+            with watcher:
+                watcher.kill()
 
 
 def _target(path: str) -> str:

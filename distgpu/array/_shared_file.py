@@ -5,14 +5,14 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import file_errors
-from distgpu.array._replacing import create, names_for, removed_afterwards, take_over
+from distgpu.array._replacing import create, names_for, removed_afterwards, removed_if_killed, take_over
 from distgpu.comm._agreement import agreed
 from distgpu.comm._objects import broadcast_object
 
@@ -85,7 +85,7 @@ def _temporary(comm: Communicator, path: str, size: int) -> Iterator[tuple[str, 
         names = names_for(path) if comm.rank == 0 else None
     # Every rank learns the name before the file exists, so whichever is interrupted can remove it.
     temporary, target = broadcast_object(comm, names)
-    with removed_afterwards(temporary):
+    with removed_if_killed(temporary) if comm.rank == 0 else nullcontext(), removed_afterwards(temporary):
         with agreed(comm, "save"), file_errors("write", path):
             if comm.rank == 0:
                 # Linux's NFS client fills up a page that lies beyond the end of the file with zeros, and

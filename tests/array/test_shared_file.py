@@ -7,6 +7,7 @@ import stat
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -126,7 +127,7 @@ def test_ranks_must_name_the_same_file(comm, shared_path):
 
 
 PROLOGUE = """
-import os, signal, sys
+import os, signal, sys, time
 import distgpu as dg
 from distgpu.array._shared_file import shared_file
 comm = dg.init("host")
@@ -138,7 +139,7 @@ def run_in(folder, script):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_leaves_the_old_file_and_no_other(tmp_path, number):
     (tmp_path / "file").write_bytes(b"old")
     script = f"""
@@ -151,6 +152,50 @@ with shared_file(comm, "file", 3) as file:
     job = run_in(tmp_path, script)
     assert job.returncode != 0 and job.stdout == "2\n"
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"file": b"old"}
+
+
+def test_a_hangup_of_the_launcher_leaves_the_old_file_and_no_other(mpiexec, tmp_path):
+    (tmp_path / "file").write_bytes(b"old")
+    script = f"""
+def ancestors(process):
+    while process != {os.getpid()}:
+        yield process
+        process = int(open(f"/proc/{{process}}/stat").read().rpartition(")")[2].split()[1])
+
+with shared_file(comm, "file", 3) as file:
+    # As inside a long write, which Python's handlers must wait for.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    comm.barrier()
+    if comm.rank == 0:
+        os.kill([*ancestors(os.getpid())][-1], signal.SIGHUP)
+    time.sleep(20)
+"""
+    former = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup, the launcher would ignore it.
+    try:
+        job = mpiexec(2, "-c", PROLOGUE + script, cwd=tmp_path)
+    finally:
+        signal.signal(signal.SIGHUP, former)
+    assert job.returncode != 0 and "Traceback" not in job.stderr
+    deadline = time.monotonic() + 10
+    while len(os.listdir(tmp_path)) > 1 and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"file": b"old"}
+
+
+@pytest.mark.mpi
+def test_a_save_needs_no_process_of_its_own_and_leaves_none(comm, old, monkeypatch):
+    children = Path(f"/proc/self/task/{os.getpid()}/children")
+    before = children.exists() and children.read_text()
+    write_ranks(comm, old)
+    assert before == (children.exists() and children.read_text())
+
+    def refuse(*_, **__):
+        raise BlockingIOError
+
+    monkeypatch.setattr(subprocess, "Popen", refuse)
+    write_ranks(comm, old.with_name("new"))
+    assert contents(comm, old.parent) == dict.fromkeys(["file", "new"], bytes(range(comm.size)))
 
 
 def test_a_protected_file_or_folder_is_refused():
