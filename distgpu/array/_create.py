@@ -10,7 +10,8 @@ from distgpu.array._dist_array import DistArray, allocate, as_root
 from distgpu.array._keywords import make_layout
 from distgpu.array._layout import Layout, lengths, within
 from distgpu.array._move import Move, store
-from distgpu.array._npy_read import open_npy
+from distgpu.array._npy_read import NpyFile
+from distgpu.array._shared_source import shared_source
 from distgpu.backends._arrays import as_shape, library_named, view
 from distgpu.backends._buffer import Buffer, Library, ordered
 from distgpu.backends._device import Device
@@ -118,9 +119,10 @@ def load(comm: Communicator, path: str | os.PathLike[str], **layout: Any) -> Dis
     Ghost cells are zero. The layout keywords are `grid`, `cuts`, `like`, `halo` and `periodic`.
     """
     check_communicator(comm, "load")
-    with agreed(comm, "load") as facts, open_npy(path) as file:
+    with shared_source(comm, "load", path) as source, agreed(comm, "load") as facts:
+        file = NpyFile(source)
         cells = make_layout(file.shape, comm.rank, comm.size, layout)
-        facts.update(cells.facts(), dtype=str(file.dtype), path=file.path)
+        facts.update(cells.facts())
         result = allocate(comm, cells, as_dtype(file.dtype), comm._device, comm._device.library)
         file.read(cells.box, result._buffer)
     return result

@@ -5,14 +5,15 @@ from __future__ import annotations
 import ast
 import math
 from dataclasses import dataclass
-from typing import BinaryIO
 
 from numpy.lib import format as npy
 
 from distgpu._errors import FormatError
+from distgpu.array._source import Source
 from distgpu.backends._dtypes import DType, Shape, as_dtype
 
 _MAGIC = b"\x93NUMPY"
+_VERSION_END = len(_MAGIC) + 2
 _VERSIONS = {b"\1\0": (2, "latin1"), b"\2\0": (4, "latin1"), b"\3\0": (4, "utf8")}
 """The size of the length field, and the text's encoding."""
 
@@ -30,6 +31,7 @@ class Header:
     shape: Shape
     dtype: DType
     fortran_order: bool
+    size: int
 
 
 def encode_header(shape: Shape, dtype: DType) -> bytes:
@@ -42,18 +44,18 @@ def encode_header(shape: Shape, dtype: DType) -> bytes:
     return _MAGIC + version + len(body).to_bytes(field, "little") + body
 
 
-def read_header(file: BinaryIO, path: str) -> Header:
-    """Leaves `file` at the first cell."""
-    magic = file.read(len(_MAGIC))
-    if magic != _MAGIC:
-        hint = "; it is a zip archive such as .npz, so unpack it first" if magic.startswith(b"PK") else ""
+def read_header(source: Source) -> Header:
+    path, front = source.path, source.read(0, _VERSION_END + 4)
+    if not front.startswith(_MAGIC):
+        hint = "; it is a zip archive such as .npz, so unpack it first" if front.startswith(b"PK") else ""
         raise FormatError(f"{path} is not a .npy file{hint}")
-    version = file.read(2)
+    version = front[len(_MAGIC) : _VERSION_END]
     if len(version) == 2 and version not in _VERSIONS:
         raise FormatError(f"{path} has the unknown .npy version {version[0]}.{version[1]}")
     field, encoding = _VERSIONS.get(version, (2, ""))
-    length = int.from_bytes(file.read(field), "little")
-    text = file.read(min(length, _LONGEST))
+    start = _VERSION_END + field
+    length = int.from_bytes(front[_VERSION_END:start], "little")
+    text = source.read(start, start + min(length, _LONGEST))
     if not text or len(text) < min(length, _LONGEST):
         raise FormatError(f"{path} is truncated: it ends inside its header")
     try:
@@ -72,4 +74,4 @@ def read_header(file: BinaryIO, path: str) -> Header:
         raise FormatError(f"{path} holds pickled Python objects, not numbers: save it with a numeric dtype")
     if not dtype.itemsize:
         raise FormatError(f"{path} has the dtype {dtype}, whose cells hold nothing")
-    return Header(shape, dtype, fortran_order)
+    return Header(shape, dtype, fortran_order, start + length)

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import math
-import os
-import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import Any
 
 from numpy.typing import NDArray
 
-from distgpu._errors import FormatError, as_path, file_errors
+from distgpu._errors import FormatError
 from distgpu.array import _runs
 from distgpu.array._layout import Box, lengths, within
 from distgpu.array._move import store
 from distgpu.array._npy_header import read_header
+from distgpu.array._source import Source
 from distgpu.backends._buffer import Buffer
 from distgpu.backends._dtypes import BYTE
 from distgpu.backends._host import HOST, host_array
@@ -31,13 +28,13 @@ def bytes_of(buffer: Buffer) -> NDArray[Any]:
 class NpyFile:
     """An open file whose header is sound and whose data is all there."""
 
-    def __init__(self, file: BinaryIO, path: str) -> None:
-        header = read_header(file, path)
+    def __init__(self, source: Source) -> None:
+        header, path = read_header(source), source.path
         self.path, self.shape, self.dtype = path, header.shape, header.dtype
-        self._descriptor, self._start, self._transposed = file.fileno(), file.tell(), header.fortran_order
+        self._source, self._start, self._transposed = source, header.size, header.fortran_order
         self._stored = self.shape[::-1] if self._transposed else self.shape
         expected = math.prod(self.shape) * self.dtype.itemsize
-        found = os.fstat(self._descriptor).st_size - self._start
+        found = source.size - self._start
         if found < expected:
             raise FormatError(
                 f"{path} is truncated: {self.shape} of {self.dtype} needs {expected} bytes, found {found}"
@@ -70,25 +67,7 @@ class NpyFile:
         return tuple(wide)
 
     def _fill(self, target: Buffer, box: Box) -> None:
-        memory = bytes_of(target)
+        memory = bytes_of(target).data
         size, offsets = _runs.runs(box, self._stored, self.dtype.itemsize)
         for number, offset in enumerate(offsets):
-            done = 0
-            while done < size:
-                rest = memory[number * size + done : (number + 1) * size]
-                if not (count := os.preadv(self._descriptor, [rest.data], self._start + offset + done)):
-                    raise FormatError(f"{self.path} was truncated while it was being read")
-                done += count
-
-
-@contextmanager
-def open_npy(path: str | os.PathLike[str]) -> Iterator[NpyFile]:
-    """Not collective."""
-    path = as_path(path)
-    with file_errors("read", path):
-        # Opening a pipe would wait for a writer.
-        mode = os.stat(path).st_mode
-        if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
-            raise FormatError(f"{path} is not a regular file, so the ranks cannot each read their own block")
-        with open(path, "rb") as file:
-            yield NpyFile(file, path)
+            self._source.read_into(self._start + offset, memory[number * size : (number + 1) * size])

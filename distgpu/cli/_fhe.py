@@ -160,13 +160,22 @@ def _value(number: int, text: str, modulus: int) -> tuple[int, str]:
     return value, name
 
 
+def _secret_key(comm: Communicator, args: argparse.Namespace) -> fhe.SecretKey:
+    """Each rank reads it, since a secret is not sent."""
+    with agreed(comm, args.action) as facts:
+        secret = fhe.SecretKey.load(args.key)
+        facts["the contents of KEY"] = secret.key_id
+        facts.update(dataclasses.asdict(secret.params))
+    return secret
+
+
 def _encrypt(comm: Communicator, args: argparse.Namespace) -> Figures:
     """Encrypt integers and booleans."""
     listed = broadcast_object(comm, _on_root(comm, lambda: _text(args.source).split() if args.source else []))
+    secret = _secret_key(comm, args)
     with agreed(comm, "encrypt"):
         if not (args.values or args.source):
             raise BadValue("give values such as uint8:200, or a file of them with --from")
-        secret = fhe.SecretKey.load(args.key)
         values = [_value(*pair, secret.params.message_modulus) for pair in enumerate(args.values + listed)]
         items = [secret.encrypt(*value) for value in _share(comm, values)]
     return _saved(comm, args.output, items)
@@ -198,8 +207,9 @@ def _compress(comm: Communicator, args: argparse.Namespace) -> Figures:
 
 def _decompress(comm: Communicator, args: argparse.Namespace) -> Figures:
     """Unpack items of a compressed list, ready to compute on."""
-    with agreed(comm, "decompress"):
+    with agreed(comm, "decompress") as facts:
         packed = fhe.CompressedList.load(args.input)
+        facts["the contents of INPUT"] = packed._digest, packed.key_id
     key = fhe.broadcast_key(comm, _on_root(comm, lambda: fhe.DecompressionKey.load(args.key)))
     wanted = range(len(packed)) if args.items is None else args.items
     return _saved(comm, args.output, fhe.decompress(comm, key, packed, _share(comm, wanted)))
@@ -207,8 +217,7 @@ def _decompress(comm: Communicator, args: argparse.Namespace) -> Figures:
 
 def _decrypt(comm: Communicator, args: argparse.Namespace) -> Figures:
     """Print the values of ciphertexts, in the form that encrypt takes."""
-    with agreed(comm, "decrypt"):
-        secret = fhe.SecretKey.load(args.key)
+    secret = _secret_key(comm, args)
     items = fhe.load_items(comm, args.input)
     with agreed(comm, "decrypt"):
         values = [{"type": item.type, "value": secret.decrypt(item)} for item in items]

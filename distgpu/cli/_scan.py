@@ -15,9 +15,10 @@ from distgpu.array import _runs
 from distgpu.array._dist_array import DistArray
 from distgpu.array._layout import Box, within
 from distgpu.array._npy_header import encode_header
-from distgpu.array._npy_read import open_npy
+from distgpu.array._npy_read import NpyFile
 from distgpu.array._npy_write import _write
 from distgpu.array._shared_file import check_writable, shared_file
+from distgpu.array._shared_source import shared_source
 from distgpu.backends._dtypes import DType, Shape
 from distgpu.cli._clock import Clock
 from distgpu.cli._memory import check_memory
@@ -55,21 +56,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     comm = distgpu.init(args.backend)
-    with agreed(comm, "scan"), open_npy(args.input) as file, named(file.path):
-        shape, dtype = file.shape, supported(file.dtype)
-        if not shape:
-            raise BadValue("it holds one number, with no axis to scan")
-        flags = (args.reverse, not args.exclusive, args.reproducible)
-        scan = Scan.checked(args.op, dtype, len(shape), args.axis, args.dtype, *flags)
-    check_writable(comm, args.output)
-    grid = _grid(shape, comm.size)
-    in_place = scan.operator.result == dtype
-    cell_bytes = dtype.itemsize + (0 if in_place else scan.operator.result.itemsize)
-    check_memory(comm, f"scanning {args.input}", math.prod(shape) * cell_bytes)
+    with shared_source(comm, "scan", args.input, any_name=True) as source:
+        with agreed(comm, "scan"), named(source.path):
+            file = NpyFile(source)
+            shape, dtype = file.shape, supported(file.dtype)
+            if not shape:
+                raise BadValue("it holds one number, with no axis to scan")
+            flags = (args.reverse, not args.exclusive, args.reproducible)
+            scan = Scan.checked(args.op, dtype, len(shape), args.axis, args.dtype, *flags)
+        check_writable(comm, args.output)
+        grid = _grid(shape, comm.size)
+        in_place = scan.operator.result == dtype
+        cell_bytes = dtype.itemsize + (0 if in_place else scan.operator.result.itemsize)
+        check_memory(comm, f"scanning {args.input}", math.prod(shape) * cell_bytes)
 
-    clock, progress = Clock(comm), _Progress(comm)
-    with clock.phase("load"):
-        a = _load(distgpu.zeros(comm, shape, dtype, grid=grid), args.input, progress)
+        clock, progress = Clock(comm), _Progress(comm)
+        with clock.phase("load"):
+            a = _load(distgpu.zeros(comm, shape, dtype, grid=grid), file, progress)
     if scan.axis is None and grid[0] == comm.size:
         a = distgpu.from_local(comm, a.local.reshape(-1))
     progress.tell("scanning")
@@ -124,14 +127,12 @@ class _Progress:
             self.tell(f"{doing}: {done / size:.0%}")
 
 
-def _load(a: DistArray, path: str, progress: _Progress) -> DistArray:
+def _load(a: DistArray, file: NpyFile, progress: _Progress) -> DistArray:
     box, block = a._layout.box, a._buffer
-    with agreed(a.comm, "scan"), open_npy(path) as file:
-        if file.shape != a.shape:
-            raise BadValue(f"{path} has changed, or is not the same file on every rank")
+    with agreed(a.comm, "scan"):
         # In the order of the file.
         turn = -1 if file._transposed else 1
-        for piece in progress.through(f"reading {path}", box[::turn], a.dtype):
+        for piece in progress.through(f"reading {file.path}", box[::turn], a.dtype):
             file.read(piece[::turn], block[within(piece[::turn], box)])
     return a
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import BadType, BadValue, FormatError
+from distgpu.array._source import Source
 from distgpu.fhe._ciphertext import KINDS, Item
 from distgpu.fhe._parameters import Packing, Storage
 
@@ -29,33 +30,45 @@ class Reader:
 
     def __init__(self, data: Any) -> None:
         try:
-            self._rest = memoryview(data).cast("B")
+            self._data = memoryview(data).cast("B")
         except TypeError:
             raise BadType(f"expected contiguous bytes, not {type(data).__name__}") from None
+        self._at, self._left = 0, len(self._data)
+
+    def _fetch(self, start: int, stop: int) -> memoryview:
+        return self._data[start:stop]
 
     def bytes(self, count: int) -> memoryview:
-        if count > len(self._rest):
-            raise BadValue(f"it is truncated: {count:,} more bytes are due, and {len(self._rest):,} are left")
-        taken, self._rest = self._rest[:count], self._rest[count:]
-        return taken
+        if count > self._left:
+            raise BadValue(f"it is truncated: {count:,} more bytes are due, and {self._left:,} are left")
+        self._at, self._left = self._at + count, self._left - count
+        return self._fetch(self._at - count, self._at)
 
     def take(self, codes: str) -> tuple[Any, ...]:
         return struct.unpack(f"<{codes}", self.bytes(struct.calcsize(f"<{codes}")))
 
     def count(self, what: str, least_bytes: int) -> int:
         (count,) = self.take("Q")
-        if count * least_bytes > len(self._rest):
-            raise BadValue(
-                f"it is truncated, or no such data: {len(self._rest):,} bytes hold no {count:,} {what}"
-            )
+        if count * least_bytes > self._left:
+            raise BadValue(f"it is truncated, or no such data: {self._left:,} bytes hold no {count:,} {what}")
         return int(count)
 
     def words(self) -> Words:
         return np.frombuffer(self.bytes(8 * self.count("words", 8)), "<u8")
 
     def end(self) -> None:
-        if self._rest:
-            raise BadValue(f"it is oversized: {len(self._rest):,} bytes follow its end")
+        if self._left:
+            raise BadValue(f"it is oversized: {self._left:,} bytes follow its end")
+
+
+class FileReader(Reader):
+    """Reads only what is taken, so that a huge file of something else is soon refused."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._at, self._left = source, 0, source.size
+
+    def _fetch(self, start: int, stop: int) -> memoryview:
+        return memoryview(self._source.read(start, stop))
 
 
 @contextmanager

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import json
-import mmap
 import os
 import re
-import stat
 import struct
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
-from distgpu._errors import BadValue, file_errors
-from distgpu.fhe._bincode import Reader, parsing
+from distgpu._errors import BadValue
+from distgpu.array._source import Source, open_source
+from distgpu.fhe._bincode import FileReader, Reader, parsing
 
 Path = str | os.PathLike[str]
 
@@ -30,10 +29,8 @@ class Contents(NamedTuple):
     header: dict[str, Any]
     key_id: str | None
     body: Reader
-    file: BinaryIO
-    """Positioned at the blocks."""
-
     block_bytes: int
+    """They end the file."""
 
 
 def framed(
@@ -47,25 +44,22 @@ def framed(
 
 @contextmanager
 def opened(path: Path, holds: str, *, bincode: bool = False) -> Iterator[Contents]:
-    """A file that must hold `holds`. With `bincode`, one without our prefix is taken to be all body."""
-    with file_errors("read", path), parsing(os.fspath(path)):
-        # Asked first, since opening a pipe would wait for its writer.
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            raise BadValue("it is not a regular file")
-        with open(path, "rb") as file:
-            size, prefix = os.fstat(file.fileno()).st_size, file.read(_PREFIX.size)
-            if prefix.startswith(_MAGIC):
-                yield _unframed(file, prefix, size, holds)
-            elif bincode:
-                # Either form starts with a count of things of 8 bytes or more: most other files end here.
-                if size < 8 or int.from_bytes(prefix[:8], "little") * 8 > size:
-                    raise BadValue(f"it is truncated, or holds no {holds} of distgpu's or of tfhe-rs's")
-                # Mapped, so that a huge file is refused without being read. The parser's caller copies.
-                yield Contents(
-                    {}, None, Reader(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)), file, 0
-                )
-            else:
-                raise BadValue("it is not a file of distgpu fhe")
+    """`contents_of` the file at `path`. A bad value inside the block is reported as a fault of the file."""
+    with open_source(path) as source, parsing(source.path):
+        yield contents_of(source, holds, bincode=bincode)
+
+
+def contents_of(source: Source, holds: str, *, bincode: bool = False) -> Contents:
+    """Of a file that must hold `holds`. With `bincode`, one without our prefix is taken to be all body."""
+    prefix = source.read(0, _PREFIX.size)
+    if prefix.startswith(_MAGIC):
+        return _unframed(source, prefix, holds)
+    if not bincode:
+        raise BadValue("it is not a file of distgpu fhe")
+    # Either form starts with a count of things of 8 bytes or more: most other files end here.
+    if source.size < 8 or int.from_bytes(prefix[:8], "little") * 8 > source.size:
+        raise BadValue(f"it is truncated, or holds no {holds} of distgpu's or of tfhe-rs's")
+    return Contents({}, None, FileReader(source), 0)
 
 
 def holdings(path: Path) -> Any:
@@ -82,14 +76,15 @@ def holdings(path: Path) -> Any:
         return None
 
 
-def _unframed(file: BinaryIO, prefix: bytes, size: int, holds: str) -> Contents:
+def _unframed(source: Source, prefix: bytes, holds: str) -> Contents:
     _, version, header_bytes, body_bytes, block_bytes = Reader(prefix).take(_PREFIX.format[1:])
     if version != _VERSION:
         raise BadValue(f"it has format version {version}, and this release reads version {_VERSION}")
-    due = _PREFIX.size + header_bytes + body_bytes + 4 + block_bytes
+    start = _PREFIX.size + header_bytes
+    size, due = source.size, start + body_bytes + 4 + block_bytes
     if size != due:
         raise BadValue(f"it is {'truncated' if size < due else 'oversized'}: {size:,} bytes, not {due:,}")
-    text = file.read(min(header_bytes, _LONGEST_HEADER))
+    text = source.read(_PREFIX.size, _PREFIX.size + min(header_bytes, _LONGEST_HEADER))
     try:
         header = json.loads(text)
         found, key_id = header["holds"], header["key_id"]
@@ -97,9 +92,9 @@ def _unframed(file: BinaryIO, prefix: bytes, size: int, holds: str) -> Contents:
         raise BadValue("its header is damaged") from None
     if found != holds:
         raise BadValue(f"it holds {found!r:.40}, not {holds!r}")
-    body = file.read(body_bytes)
-    if file.read(4) != struct.pack("<I", zlib.crc32(body, zlib.crc32(prefix + text))):
+    body = source.read(start, end := start + body_bytes)
+    if source.read(end, end + 4) != struct.pack("<I", zlib.crc32(body, zlib.crc32(prefix + text))):
         raise BadValue("it is damaged: the checksum is wrong")
     if not (key_id is None or (isinstance(key_id, str) and re.fullmatch("[0-9a-f]{16}", key_id))):
         raise BadValue("its header is damaged")
-    return Contents(header, key_id, Reader(body), file, block_bytes)
+    return Contents(header, key_id, Reader(body), block_bytes)

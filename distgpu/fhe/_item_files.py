@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import zlib
 from collections.abc import Iterable
 from itertools import accumulate
@@ -12,10 +11,12 @@ import numpy as np
 
 from distgpu._errors import BadType, BadValue
 from distgpu.array._shared_file import shared_file
+from distgpu.array._shared_source import shared_source
 from distgpu.backends._arrays import to_numpy
 from distgpu.comm._agreement import agreed
 from distgpu.comm._objects import allgather_objects
 from distgpu.fhe import _container
+from distgpu.fhe._bincode import parsing
 from distgpu.fhe._ciphertext import KINDS, Ciphertext, checked_item, same_keys, view_blocks
 from distgpu.fhe._compress import ciphertexts
 from distgpu.fhe._parameters import check_moduli, integer
@@ -63,7 +64,12 @@ def save_items(comm: Communicator, path: _container.Path, items: Iterable[Cipher
 
 def load_items(comm: Communicator, path: _container.Path) -> list[Ciphertext]:
     """This rank's share of a file's items, on the host: a run of about 1/P of the blocks. Collective."""
-    with agreed(comm, "load_items"), _container.opened(path, _HOLDS) as contents:
+    with (
+        shared_source(comm, "load_items", path, any_name=True) as source,
+        agreed(comm, "load_items"),
+        parsing(source.path),
+    ):
+        contents = _container.contents_of(source, _HOLDS)
         try:
             count = integer("the item count", contents.header.get("items"), 0, 1 << 40)
             n = integer("n", contents.header.get("n"), 1, 1 << 20)
@@ -82,12 +88,12 @@ def load_items(comm: Communicator, path: _container.Path) -> list[Ciphertext]:
             raise BadValue(f"wrong word count: {contents.block_bytes:,} bytes for {starts[-1]:,} blocks")
         shares = [starts[-1] * rank // comm.size for rank in range(comm.size)]
         cuts = [*np.searchsorted(starts, shares).tolist(), count]
-        contents.file.seek(8 * (n + 1) * starts[cuts[comm.rank]], os.SEEK_CUR)
         items = []
         for number in range(cuts[comm.rank], cuts[comm.rank + 1]):
             tag, size, checksum = table[number]
             blocks = np.zeros((size, n + 1), np.uint64)
-            contents.file.readinto(blocks)  # type: ignore[attr-defined]
+            offset = source.size - contents.block_bytes + 8 * (n + 1) * starts[number]
+            source.read_into(offset, blocks.reshape(-1).view(np.uint8).data)
             if zlib.crc32(blocks.data) != checksum:
                 raise BadValue(f"it is damaged: the checksum of item {number} is wrong")
             degrees, levels = states[starts[number] : starts[number + 1]].T.tolist()

@@ -69,7 +69,7 @@ def test_version_1_is_laid_out_as_documented():
 @pytest.mark.parametrize("count", [0, 700])
 def test_fields_of_any_dtype_name_and_memory_order_come_back(comm, shared_path, monkeypatch, count):
     monkeypatch.setattr("distgpu.gaussians._files._checkpoint.FETCH_BYTES", 1000)
-    monkeypatch.setattr("distgpu.gaussians._files._source.PIECE_BYTES", 1000)
+    monkeypatch.setattr("distgpu.gaussians._files._pieces.PIECE_BYTES", 1000)
     rng, whole = np.random.default_rng(6), fields_of(scene_columns(count))
     record = np.dtype([("a", "u1"), ("b", "f8", (2,))])
     for dtype in map(np.dtype, ["f2", ">i4", "c16", "S3", "M8[s]", record, ml_dtypes.float8_e4m3fn]):

@@ -37,7 +37,7 @@ def assert_within(found, expected, tolerance):
 @pytest.mark.once
 @pytest.mark.parametrize(("count", "rest"), [(700, 45), (512, 0), (1, 9), (0, 9)])
 def test_compressed_values_are_within_half_a_level(comm, shared_path, monkeypatch, count, rest):
-    monkeypatch.setattr("distgpu.gaussians._files._source.PIECE_BYTES", 9000)
+    monkeypatch.setattr("distgpu.gaussians._files._pieces.PIECE_BYTES", 9000)
     whole = fields_of(scene_columns(count, rest))
     whole["means"] *= np.linspace(0.01, 9, count)[:, None]  # Each chunk needs bounds of its own.
     found = fields_of(samples.decompress(*tables(save(comm, shared_path / "a.compressed.ply", whole))))

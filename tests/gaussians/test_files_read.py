@@ -62,7 +62,7 @@ def test_colours_of_each_degree_arrive_with_the_channel_last(comm, shared_path, 
 
 @pytest.mark.parametrize("text", [False, True])
 def test_rows_stay_in_order_across_many_pieces(comm, shared_path, monkeypatch, text):
-    monkeypatch.setattr("distgpu.gaussians._files._source.PIECE_BYTES", 700)
+    monkeypatch.setattr("distgpu.gaussians._files._pieces.PIECE_BYTES", 700)
     monkeypatch.setattr("distgpu.gaussians._files._ply_text.PIECE_BYTES", 700)
     columns = scene_columns(203)
     columns["x"][:100] = 0  # Short lines, so that equal parts of the text hold unequal numbers of rows.
@@ -102,7 +102,7 @@ def assert_close(found, expected, tolerance):
 def test_compressed_ply_decodes_as_described(
     comm, shared_path, monkeypatch, count, colour_bounds, rest, options
 ):
-    monkeypatch.setattr("distgpu.gaussians._files._source.PIECE_BYTES", 1600)
+    monkeypatch.setattr("distgpu.gaussians._files._pieces.PIECE_BYTES", 1600)
     tables = samples.compressed_tables(count, colour_bounds, rest)
     path = put(comm, shared_path / "a.ply", samples.compressed_bytes(*tables, **options))
     assert_close(read_scene(comm, path)[0], share(comm, fields_of(samples.decompress(*tables))), 1e-7)

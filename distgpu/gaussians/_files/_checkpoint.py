@@ -6,7 +6,6 @@ import json
 import os
 import zlib
 from collections.abc import Mapping
-from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +13,8 @@ from numpy.typing import NDArray
 
 from distgpu._errors import BadValue, as_path
 from distgpu.array._shared_file import SharedFile, shared_file
+from distgpu.array._shared_source import shared_source
+from distgpu.array._source import Source
 from distgpu.backends._arrays import on_host
 from distgpu.backends._buffer import Buffer
 from distgpu.backends._host import HOST
@@ -23,9 +24,9 @@ from distgpu.comm._shares import even_share
 from distgpu.gaussians._files._checkpoint_header import Contents, Table, compose_head, parse_head
 from distgpu.gaussians._files._checksum import joined_crc
 from distgpu.gaussians._files._fields import Arrays, Origin
+from distgpu.gaussians._files._pieces import pieces
 from distgpu.gaussians._files._plain_data import dtype_to_json, to_json
 from distgpu.gaussians._files._share import FETCH_BYTES, field_buffers
-from distgpu.gaussians._files._source import Source, open_source, pieces
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
@@ -72,13 +73,9 @@ def write_checkpoint(
 
 def read_checkpoint(comm: Communicator, path: str | os.PathLike[str]) -> tuple[Arrays, Origin, Any]:
     """This rank's rows, cut as `numpy.array_split` cuts; the scene's origin; and `meta`. Collective."""
-    with ExitStack() as stack:
-        with agreed(comm, "load_checkpoint") as facts:
-            facts["path"] = path = as_path(path)
-            source = stack.enter_context(open_source(path))
-            facts["file_size"] = source.size
+    with shared_source(comm, "load_checkpoint", path) as source:
+        with agreed(comm, "load_checkpoint"):
             contents = parse_head(source)
-            facts["fields"] = [table.name for table in contents.tables]
             rows = even_share(contents.count, comm.rank, comm.size)
             arrays = {t.name: HOST.array((len(rows), *t.shape), t.dtype) for t in contents.tables}
             crcs = [_read_rows(source, table, arrays[table.name], rows.start) for table in contents.tables]

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from distgpu.array._source import Source
 from distgpu.gaussians._files._fields import MAIN_FIELDS, Origin
 from distgpu.gaussians._files._formats import CHECKPOINT_MAGIC
 from distgpu.gaussians._files._plain_data import dtype_from_json, from_json
-from distgpu.gaussians._files._source import Source
 
 VERSION = 1
 _PREFIX = struct.Struct("<8sIIQ")  # Magic, version, the description's CRC-32, and its length.

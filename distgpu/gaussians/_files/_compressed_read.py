@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from distgpu.array._source import Source
 from distgpu.gaussians._files._columns import Columns
 from distgpu.gaussians._files._fields import MAIN_FIELDS, SH0, Arrays, Field, sh_rest
+from distgpu.gaussians._files._pieces import Pieces
 from distgpu.gaussians._files._ply_header import Element, Header
 from distgpu.gaussians._files._ply_read import other_fields, rest_field
 from distgpu.gaussians._files._quantised import logit_of, rounded, sh0_of
-from distgpu.gaussians._files._source import Pieces, Source
 
 CHUNK_ROWS = 256
 WORDS = ("packed_position", "packed_rotation", "packed_scale", "packed_color")

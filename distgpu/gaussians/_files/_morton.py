@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from distgpu.backends._arrays import on_host, view
 from distgpu.backends._buffer import Buffer
 from distgpu.comm._agreement import agreed
+from distgpu.gaussians._files._pieces import pieces
 from distgpu.gaussians._files._quantised import level_of
-from distgpu.gaussians._files._source import pieces
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator

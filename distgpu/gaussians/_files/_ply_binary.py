@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from distgpu.array._source import Source
+from distgpu.gaussians._files._pieces import Pieces, read_records
 from distgpu.gaussians._files._ply_header import Element, Header
-from distgpu.gaussians._files._source import Pieces, Source
 
 
 class BinaryBody:
@@ -29,4 +30,4 @@ class BinaryBody:
     def records(self, element: Element, rows: range) -> Pieces:
         if element.name not in self._offsets:
             raise self._source.error(f"the {element.name} element follows one with lists; put it first")
-        return self._source.records(self._offsets[element.name], element.record, rows)
+        return read_records(self._source, self._offsets[element.name], element.record, rows)

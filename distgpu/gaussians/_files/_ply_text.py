@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from distgpu.array._source import Source
+from distgpu.gaussians._files._pieces import PIECE_BYTES, Pieces
 from distgpu.gaussians._files._ply_header import Element, Header
-from distgpu.gaussians._files._source import PIECE_BYTES, Pieces, Source
 
 _LINE_LIMIT = 1 << 20
 _LINE_END = re.compile(rb"[\r\n]")
@@ -56,7 +57,7 @@ class TextBody:
                 done += len(wanted)
             if done == len(rows):
                 return
-        raise self._source.error("the file changed while it was read")
+        raise self._source.changed()
 
     def _parse(self, lines: list[bytes], element: Element, first_row: int) -> NDArray[Any]:
         try:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from distgpu._errors import as_path
+from distgpu.array._shared_source import shared_source
+from distgpu.array._source import Source
 from distgpu.comm._agreement import agreed
 from distgpu.comm._objects import allgather_objects
 from distgpu.comm._shares import even_share
@@ -18,7 +18,6 @@ from distgpu.gaussians._files._ply_binary import BinaryBody
 from distgpu.gaussians._files._ply_header import Header, parse_header
 from distgpu.gaussians._files._ply_read import plain_fields
 from distgpu.gaussians._files._ply_text import TextBody, count_lines
-from distgpu.gaussians._files._source import Source, open_source
 from distgpu.gaussians._files._splat import read_splat, splat_count
 
 if TYPE_CHECKING:
@@ -31,13 +30,9 @@ def read_scene(comm: Communicator, path: str | os.PathLike[str]) -> tuple[Arrays
     The fields are float32 `means` (n, 3), `log_scales` (n, 3), `quats` (n, 4), `logit_opacities` (n,),
     `sh0` (n, 1, 3) and `shN` (n, K, 3), and one for each other property.
     """
-    with ExitStack() as stack:
-        with agreed(comm, "load") as facts:
-            facts["path"] = path = as_path(path)
-            source = stack.enter_context(open_source(path))
+    with shared_source(comm, "load", path) as source:
+        with agreed(comm, "load"):
             kind = input_format(source)
-        # Ranks on different hosts may find different files under one name.
-        with agreed(comm, "load", format=kind, file_size=source.size):
             if kind == "splat":
                 return read_splat(
                     comm._device, source, even_share(splat_count(source), comm.rank, comm.size)

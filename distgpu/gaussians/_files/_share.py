@@ -14,7 +14,7 @@ from distgpu.array._shared_file import Part
 from distgpu.backends._arrays import on_host, view
 from distgpu.backends._buffer import Buffer
 from distgpu.gaussians._files._fields import MAIN_FIELDS, Arrays, Field
-from distgpu.gaussians._files._source import pieces
+from distgpu.gaussians._files._pieces import pieces
 
 # Each copy from a device waits for it, so they are larger than the pieces that are then worked on.
 FETCH_BYTES = 1 << 24

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from distgpu._errors import BadValue
 from distgpu.array._shared_file import Part
+from distgpu.array._source import Source
 from distgpu.backends._arrays import as_array, to_numpy
 from distgpu.backends._device import Device
 from distgpu.gaussians._files._fields import FLOAT32, MAIN_FIELDS, SH0, Arrays, Field, allocate, sh_rest
+from distgpu.gaussians._files._pieces import read_records
 from distgpu.gaussians._files._quantised import Visible, level_of, logit_of, sh0_of
 from distgpu.gaussians._files._share import Encoded, Share
-from distgpu.gaussians._files._source import Source
 from distgpu.kernel._kernel import Kernel
 
 _ROW = np.dtype([("mean", "<f4", 3), ("scale", "<f4", 3), ("rgba", "u1", 4), ("quat", "u1", 4)])
@@ -36,7 +37,7 @@ def splat_count(source: Source) -> int:
 
 def read_splat(device: Device, source: Source, rows: range) -> Arrays:
     out = allocate([*MAIN_FIELDS, SH0, sh_rest(0)], len(rows))
-    for place, records in source.records(0, _ROW, rows):
+    for place, records in read_records(source, 0, _ROW, rows):
         out["means"][place] = records["mean"]
         out["log_scales"][place] = _scales(device, records["scale"], to_log=True)
         out["quats"][place] = (records["quat"] - 128.0) / 128
