@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 import math
+import re
 from dataclasses import dataclass
-
-from numpy.lib import format as npy
 
 from distgpu._errors import FormatError
 from distgpu.array._source import Source
+from distgpu.array._stored_dtypes import describe, described, map_types, unstorable
 from distgpu.backends._dtypes import DType, Shape, as_dtype
 
 _MAGIC = b"\x93NUMPY"
@@ -22,8 +22,12 @@ _LONGEST = 1 << 17
 
 _MOST_AXES = 64
 
-_BFLOAT16 = "<V2"
-"""What `numpy.save` writes for bfloat16. Two raw bytes are "|V2"."""
+_NOTE = re.compile(r"# ml_dtypes:([\w ]+)\s*$")
+"""NumPy has no way to say these types, and writes "<V1" where a raw byte is "|V1". It skips a comment after
+the header's dict, so one names them, in order."""
+
+_UNNAMED = {"<V2": "bfloat16", "<f1": "float8_e5m2"}
+"""What `numpy.save` writes for only one type."""
 
 
 @dataclass(frozen=True)
@@ -35,12 +39,30 @@ class Header:
 
 
 def encode_header(shape: Shape, dtype: DType) -> bytes:
-    """In the oldest version that can hold it, and padded so that the data starts at a multiple of 64."""
-    text = f"{{'descr': {npy.dtype_to_descr(dtype)!r}, 'fortran_order': False, 'shape': {shape}, }}"
+    """In the oldest version that can hold it, and padded so that the data starts at a multiple of 64.
+
+    Raises unless `read_header` would give `dtype` back.
+    """
+    names = []
+
+    def hidden(code: str) -> str:
+        if code[0] in "<>|":
+            return code
+        names.append(code)
+        return f"<V{as_dtype(code).itemsize}"
+
+    descr = map_types(describe(dtype, "save: the array"), hidden)
+    text = f"{{'descr': {descr!r}, 'fortran_order': False, 'shape': {shape}, }}"
+    if set(names) - {"bfloat16"}:
+        text += f" # ml_dtypes: {' '.join(names)}"
     version = b"\3\0" if not text.isascii() else b"\2\0" if len(text) > 65000 else b"\1\0"
     field, encoding = _VERSIONS[version]
     body = text.encode(encoding)
     body += b" " * (-(len(_MAGIC + version + body) + field + 1) % 64) + b"\n"
+    try:
+        _parsed(body, encoding, len(body))
+    except ValueError:
+        raise unstorable(dtype, "save: the array") from None
     return _MAGIC + version + len(body).to_bytes(field, "little") + body
 
 
@@ -59,19 +81,38 @@ def read_header(source: Source) -> Header:
     if not text or len(text) < min(length, _LONGEST):
         raise FormatError(f"{path} is truncated: it ends inside its header")
     try:
-        fields = ast.literal_eval(text.decode(encoding))
-        shape, descr, fortran_order = fields["shape"], fields["descr"], fields["fortran_order"]
-        dtype = as_dtype("bfloat16") if descr == _BFLOAT16 else npy.descr_to_dtype(descr)
-        counts = type(shape) is tuple and all(type(n) is int and 0 <= n < 1 << 63 for n in shape)
-        if length > _LONGEST or not counts or type(fortran_order) is not bool or dtype.shape:
-            raise ValueError
-        # No array has these shapes, though an empty one's file is long enough for them.
-        if len(shape) > _MOST_AXES or math.prod(filter(None, (*shape, dtype.itemsize))) >> 63:
-            raise ValueError
-    except (SyntaxError, ValueError, TypeError, LookupError, RecursionError, MemoryError):
+        shape, dtype, fortran_order = _parsed(text, encoding, length)
+    except ValueError:
         raise FormatError(f"{path} has a damaged .npy header") from None
     if dtype.hasobject:
         raise FormatError(f"{path} holds pickled Python objects, not numbers: save it with a numeric dtype")
     if not dtype.itemsize:
         raise FormatError(f"{path} has the dtype {dtype}, whose cells hold nothing")
     return Header(shape, dtype, fortran_order, start + length)
+
+
+def _parsed(data: bytes, encoding: str, length: int) -> tuple[Shape, DType, bool]:
+    """Raises ValueError for a header that describes no array."""
+    text = data.decode(encoding)
+    names = note[1].split() if (note := _NOTE.search(text)) else []
+
+    def named(code: str) -> str:
+        if not (names and code.startswith("<V")):
+            return _UNNAMED.get(code, code)
+        if code != f"<V{as_dtype(names[0]).itemsize}":
+            raise ValueError
+        return names.pop(0)
+
+    try:
+        fields = ast.literal_eval(text)
+        shape, fortran_order = fields["shape"], fields["fortran_order"]
+        dtype = described(map_types(fields["descr"], named))
+    except (SyntaxError, TypeError, LookupError, RecursionError, MemoryError):
+        raise ValueError from None
+    counts = type(shape) is tuple and all(type(n) is int and 0 <= n < 1 << 63 for n in shape)
+    if length > _LONGEST or not counts or type(fortran_order) is not bool or dtype.shape:
+        raise ValueError
+    # No array has these shapes, though an empty one's file is long enough for them.
+    if len(shape) > _MOST_AXES or math.prod(filter(None, (*shape, dtype.itemsize))) >> 63:
+        raise ValueError
+    return shape, dtype, fortran_order

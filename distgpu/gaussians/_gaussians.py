@@ -68,8 +68,9 @@ class Gaussians:
     @classmethod
     def _from_host(cls, comm: Communicator, arrays: dict[str, Any], origin: _files.Origin | None) -> Self:
         with agreed(comm, "load"):
-            for name in arrays:
-                arrays[name] = as_array(comm._device, arrays[name])
+            if not comm._device.is_host:  # There they lie already, in the byte order that they were saved in.
+                for name in arrays:
+                    arrays[name] = as_array(comm._device, arrays[name])
         return cls._of(comm, arrays, origin)
 
     @classmethod

@@ -146,3 +146,53 @@ def test_a_full_disk_on_one_rank_leaves_the_old_file(comm, shared_path, monkeypa
         dg.zeros(comm, (40, 5), "f4", grid=(1, comm.size)).save(path)
     comm.barrier()
     assert (os.listdir(shared_path), path.read_bytes()) == (["a.npy"], GOOD)
+
+
+MIXED = [("a", "bfloat16"), ("raw", "V1"), ("b", "float8_e5m2", (2,)), ("c", [("d", "int4"), ("e", "f4")])]
+PADDED = np.dtype("u1,f8", align=True)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    "dtype",
+    ["float8_e4m3fn", "float8_e5m2", "uint4", "V1", "V2", "U2", "M8[s]", MIXED, MIXED[:2], PADDED],
+    ids=str,
+)
+def test_an_unusual_dtype_comes_back_and_numpy_reads_its_bytes(comm, shared_path, dtype):
+    x = np.zeros(7, dtype)
+    x.view("u1")[:: x.itemsize] = np.arange(7)
+    with dg.init("host") as host:
+        dg.distribute(host, x).save(shared_path / "a.npy")
+        a = dg.load(host, shared_path / "a.npy")
+    mine = a.local.view("u1")[:: x.itemsize]
+    assert a.dtype == x.dtype and mine.tolist() == list(range(7))[a.slices[0]]
+    assert np.load(shared_path / "a.npy").view("u1")[:: x.itemsize].tolist() == list(range(7))
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e5m2", [("a", "bfloat16"), ("raw", "V2")]], ids=str)
+def test_what_numpy_writes_for_only_one_type_loads_as_that(comm, shared_path, dtype):
+    path = put(comm, shared_path / "a.npy", npy_bytes(np.zeros(3, dtype)))
+    with dg.init("host") as host:
+        assert dg.load(host, path).dtype == np.dtype(dtype)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        {"names": ["b", "a"], "formats": ["f4", "f4"], "offsets": [4, 0]},
+        {"names": ["a", "b"], "formats": ["f4", "u2"], "offsets": [0, 0]},
+        {"names": [""], "formats": ["V2"]},
+        [("n" * 200_000, "u1")],
+        [],
+    ],
+    ids=["out of order", "overlapping", "no name", "huge header", "no bytes"],
+)
+def test_a_dtype_that_would_not_come_back_is_refused(comm, shared_path, dtype):
+    path = put(comm, shared_path / "a.npy", GOOD)
+    a = dg.from_local(comm, np.zeros(2, dtype))
+    with pytest.raises(TypeError, match="would not come back") as caught:
+        a.save(path)
+    assert isinstance(caught.value, dg.Error)
+    assert (os.listdir(shared_path), path.read_bytes()) == (["a.npy"], GOOD)

@@ -72,13 +72,23 @@ def test_fields_of_any_dtype_name_and_memory_order_come_back(comm, shared_path, 
     monkeypatch.setattr("distgpu.gaussians._files._pieces.PIECE_BYTES", 1000)
     rng, whole = np.random.default_rng(6), fields_of(scene_columns(count))
     record = np.dtype([("a", "u1"), ("b", "f8", (2,))])
-    for dtype in map(np.dtype, ["f2", ">i4", "c16", "S3", "M8[s]", record, ml_dtypes.float8_e4m3fn]):
+    small = [("a", "bfloat16"), ("raw", "V2"), ("b", "float8_e5m2", (2,))]
+    for dtype in map(np.dtype, ["f2", ">i4", "c16", "S3", "M8[s]", record, ml_dtypes.float8_e4m3fn, small]):
         values = np.frombuffer(rng.bytes(count * 6 * dtype.itemsize), dtype).reshape(2, 3, count)
         whole[f"état {dtype}"] = values.T
     write_checkpoint(comm, shared_path / "a", uneven_share(comm, whole))
     fields, origin, meta = read_checkpoint(comm, shared_path / "a")
     assert_same_bits(fields, share(comm, whole))
     assert (origin, meta) == (Origin(), None)
+
+
+@pytest.mark.once
+def test_on_the_host_a_field_keeps_its_byte_order(comm, shared_path):
+    main = {name: rows for name, rows in stored_scene().items() if rows.dtype == "f4"}
+    with dg.init("host") as host:
+        dg.Gaussians(host, **main, id=np.arange(5, dtype=">i4")).save_checkpoint(shared_path / "a")
+        found = dg.Gaussians.load_checkpoint(host, shared_path / "a")[0]["id"]
+    assert found.dtype == ">i4" and found.tolist() == list(range(5))
 
 
 @pytest.mark.once
@@ -102,6 +112,7 @@ def test_what_cannot_be_stored_is_refused_and_the_old_file_stays(comm, shared_pa
     for meta, cause in [
         ({"model": [print]}, r"meta\['model'\]\[0\] is a builtin_function"),
         (np.array([None]), "meta has dtype object"),
+        (np.zeros(1, "f4,f4")[["f1", "f0"]], "meta has dtype .* would not come back"),
         (loop, "contains itself"),
         *[(comm.rank, "disagree on meta")][: comm.size - 1],
     ]:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from distgpu._errors import BadType
-from distgpu.backends._dtypes import load_dtype
+from distgpu.array._stored_dtypes import describe, described
 
 
 def to_json(value: Any, where: str) -> Any:
@@ -64,17 +64,11 @@ def from_json(value: Any) -> Any:
 
 
 def dtype_to_json(dtype: np.dtype[Any], where: str) -> Any:
-    """As a .npy header has it, but by name for bfloat16 and its like, which there lose their meaning."""
-    if not dtype.hasobject and dtype.itemsize:
-        description = dtype.name if dtype.isbuiltin == 2 else np.lib.format.dtype_to_descr(dtype)
-        if dtype_from_json(result := to_json(description, where)) == dtype:
-            return result
-    raise BadType(f"save_checkpoint: {where} has dtype {dtype}, which a file cannot hold")
+    return to_json(describe(dtype, f"save_checkpoint: {where}"), where)
 
 
 def dtype_from_json(value: Any) -> np.dtype[Any]:
-    load_dtype(value)
-    dtype: np.dtype[Any] = np.lib.format.descr_to_dtype(from_json(value))
+    dtype = described(from_json(value))
     if dtype.hasobject or dtype.shape or not dtype.itemsize:
         raise ValueError(f"no array of a checkpoint has dtype {dtype}")
     return dtype
