@@ -60,7 +60,7 @@ def _check_same(comm: Communicator, call: str, source: Source, identity: tuple[i
         part = _hash(source, even_share(-(-source.size // _PIECE_BYTES), team.index(comm.rank), len(team)))
     parts = allgather_objects(comm, part)
     versions: dict[int, int] = {}
-    found = {}
+    found: dict[int, str] = {}
     for team in readers.values():
         whole = functools.reduce(operator.xor, (parts[rank] for rank in team))
         found |= dict.fromkeys(team, f"version {versions.setdefault(whole, len(versions) + 1)}")

@@ -52,12 +52,16 @@ class Source:
             file_system = os.fstatvfs(self.descriptor).f_fsid
         return file_system, status.st_ino, self.size, status.st_mtime_ns, status.st_ctime_ns
 
-    def _outwait_stamp(self) -> None:
-        """A write in the same tick as the last one would leave no trace. Lustre's tick is a second."""
+    def _settle(self) -> None:
+        """Wait out the writes that would leave no trace in the time stamps."""
+        # One in the same tick as the last gets the same stamp. Lustre's tick is a second.
         stamp = self._status.st_ctime_ns
         tick = _TICK if stamp % _SECOND else _SECOND + _TICK
         if (rest := min(stamp + tick - time.time_ns(), tick)) > 0:
             time.sleep(rest / _SECOND)
+        # One that is under way has set its stamp already. On ext4 a read overtakes it, and this does not.
+        with suppress(OSError):
+            os.lseek(self.descriptor, 0, os.SEEK_DATA)
 
     def _check_unchanged(self) -> None:
         with suppress(OSError):  # An NFS client asks its server for fresh time stamps on opening.
@@ -87,7 +91,7 @@ def open_source(path: str | os.PathLike[str]) -> Iterator[Source]:
     try:
         with file_errors("read", path):
             source = Source(path, descriptor)
-        source._outwait_stamp()
+        source._settle()
         yield source
         source._check_unchanged()
     finally:

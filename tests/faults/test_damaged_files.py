@@ -17,6 +17,12 @@ from tests.gaussians.test_files_damaged import attempt, damaged
 pytestmark = pytest.mark.once
 
 
+@pytest.fixture(autouse=True)
+def no_wait_for_time_stamps(monkeypatch):
+    """Hundreds of files are read as soon as they are written."""
+    monkeypatch.setattr("distgpu.array._source._TICK", 0)
+
+
 def npy(array):
     np.save(file := io.BytesIO(), array)
     return file.getvalue()
