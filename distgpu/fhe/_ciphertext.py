@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from copy import deepcopy
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from distgpu._errors import BadType, BadValue
-from distgpu.backends._arrays import view
+from distgpu.array._move import store
+from distgpu.backends._arrays import to_numpy, view
 from distgpu.backends._buffer import Buffer
 from distgpu.fhe._parameters import check_moduli, integer
 
@@ -91,6 +93,26 @@ class Ciphertext:
     def type(self) -> str:
         """Such as "uint8", "int64" or "bool"."""
         return Item(self.kind, len(self.degrees)).type_name(self.message_modulus)
+
+    def __copy__(self) -> Self:
+        """With blocks of its own, of the same kind and on the same device."""
+        source = view(self.blocks)
+        blocks = source.library.empty(source.device, source.shape, source.dtype)
+        store(blocks, source)
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self), blocks=blocks.owner)
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = self.__copy__()
+        vars(twin).update(deepcopy({name: x for name, x in vars(self).items() if name != "blocks"}, memo))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        """SYCL memory cannot be pickled, and any call takes blocks from the host."""
+        if view(self.blocks).device.backend == "sycl":
+            return vars(self) | {"blocks": to_numpy(self.blocks)}
+        return vars(self)
 
     def __repr__(self) -> str:
         return f"<Ciphertext {self.type}>"
