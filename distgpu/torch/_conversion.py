@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 _MARK = "distgpu optimizers "
 """Starts the scene's comment that holds all of the optimisers that has no rows, such as `step` and `lr`."""
 
+_OPAQUE_LOGIT = 7.0
+"""An opacity of 0.999, which gsplat's rasteriser never exceeds, and the compact formats store as opaque."""
+
 
 def to_gaussians(comm: Communicator, params: Params, optimizers: Optimizers | None = None) -> Gaussians:
     """The parameters as a scene, in the same memory. Collective.
@@ -46,7 +49,8 @@ def from_gaussians(g: Gaussians) -> tuple[torch.nn.ParameterDict, dict[str, torc
     """This rank's `(params, optimizers)`: the inverse of `to_gaussians`. Not collective.
 
     A scene that was saved without optimisers gives none, and all its float fields are trainable. Fields that
-    are tensors share their memory, and others are copied.
+    are tensors share their memory, and others are copied. So are opacities with a logit of +inf, which has
+    no gradient and becomes 7.
     """
     comments = [text for text in (g._origin or Origin()).comments if text.startswith(_MARK)]
     records = json.loads(comments[0].removeprefix(_MARK)) if comments else {}
@@ -59,7 +63,10 @@ def from_gaussians(g: Gaussians) -> tuple[torch.nn.ParameterDict, dict[str, torc
         if "." in field:
             raise BadValue(f"from_gaussians: torch allows no dot in a parameter's name: rename {field}")
         name, tensor = names.get(field, field), _tensor(g[field])
-        params[name] = torch.nn.Parameter(tensor, name in records if comments else tensor.is_floating_point())
+        trainable = name in records if comments else tensor.is_floating_point()
+        if trainable and field == "logit_opacities" and (opaque := tensor.isposinf()).any():
+            tensor = tensor.masked_fill(opaque, _OPAQUE_LOGIT)
+        params[name] = torch.nn.Parameter(tensor, trainable)
     optimizers = {}
     for name, record in records.items():
         rows = {key: _tensor(g[state_field(name, key)]) for key in record["rows"]}
