@@ -19,7 +19,7 @@ from types import ModuleType
 import distgpu
 from distgpu.cli import _bench, _doctor, _fhe, _info, _relocate, _scan, _warm
 from distgpu.cli._arguments import Parser
-from distgpu.cli._output import MISTAKE, complain
+from distgpu.cli._output import MISTAKE, complain, plain_warnings
 
 __all__ = ["main"]
 
@@ -39,8 +39,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line on every rank, and return its exit status."""
     try:
         args = _parser().parse_args(argv)
-        return _COMMANDS[args.command].run(args) or 0
-    except distgpu.Error as error:
+        with plain_warnings():
+            return _COMMANDS[args.command].run(args) or 0
+    except (distgpu.Error, UserWarning) as error:
         complain(error)
         return MISTAKE
     except KeyboardInterrupt:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import distgpu
@@ -74,6 +76,24 @@ def counted(number: int, noun: str) -> str:
 def in_bytes(nbytes: int) -> str:
     power = min(max(nbytes.bit_length() - 1, 0) // 10, 3)
     return f"{nbytes / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB')[power]}"
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Inside the block, a UserWarning is one line from rank 0. Those about files arise on every rank."""
+    usual = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **options: Any) -> None:
+        if category is not UserWarning:
+            usual(message, category, *place, **options)
+        elif launcher_rank() == 0:
+            print(f"distgpu: warning: {message}", file=sys.stderr, flush=True)
+
+    warnings.showwarning = show
+    try:
+        yield
+    finally:
+        warnings.showwarning = usual
 
 
 def complain(error: Exception) -> None:

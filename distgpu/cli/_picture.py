@@ -14,6 +14,7 @@ from distgpu.array._replacing import write_file
 from distgpu.backends._arrays import to_numpy
 from distgpu.cli._output import counted
 from distgpu.comm._agreement import agreed
+from distgpu.gaussians._files import base_colours
 from distgpu.kernel._kernel import Kernel
 
 if TYPE_CHECKING:
@@ -66,7 +67,10 @@ class Comparison:
         comm, count = self._comm, scene["means"].shape[0]
         with agreed(comm, "picture"):
             sums = comm.zeros((_SIDE, _SIDE, _CHANNELS), "int64")
-            colours = scene["sh0"] if "sh0" in scene else comm.ones((count, 1, 3), "float32")
+            if (rgb := base_colours({name: scene[name] for name in scene})) is not None:
+                colours = comm.asarray(rgb)
+            else:
+                colours = scene["sh0"] if "sh0" in scene else comm.ones((count, 1, 3), "float32")
             rows = (scene[name] for name in ("means", "log_scales", "quats", "logit_opacities"))
             splat_kernel()(count, comm.asarray(self._view), *rows, colours, _SIDE, sums)
             on_host = to_numpy(sums)

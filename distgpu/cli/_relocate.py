@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from distgpu.cli._output import report
 from distgpu.cli._relocate_report import render, transfers
 from distgpu.comm._agreement import agreed
 from distgpu.gaussians import Gaussians
-from distgpu.gaussians._files import check_output, omitted_fields
+from distgpu.gaussians._files import as_point, check_output, omitted_fields
 from distgpu.halo._rows import row_bytes
 
 if TYPE_CHECKING:
@@ -71,7 +71,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--sort", action="store_true", help="save in Morton order, which makes a .compressed.ply more precise"
     )
+    parser.add_argument(
+        "--origin",
+        type=_origin,
+        metavar="X,Y,Z",
+        help="subtract this from map coordinates before they become float32; auto takes the scene's middle",
+    )
     parser.add_argument("--picture", metavar="PNG", help="draw before and after, with the moved rows marked")
+
+
+def _origin(text: str) -> Any:
+    try:
+        return text if text == "auto" else as_point([float(number) for number in text.split(",")])
+    except ValueError:
+        wanted = "auto or three numbers such as 500000,4649776.5,0"
+        raise argparse.ArgumentTypeError(f"must be {wanted}, not {text!r}") from None
 
 
 def run(args: argparse.Namespace) -> None:
@@ -82,7 +96,7 @@ def run(args: argparse.Namespace) -> None:
 
     clock = Clock(comm)
     with clock.phase("load"):
-        scene = Gaussians.load(comm, args.input)
+        scene = Gaussians.load(comm, args.input, origin=args.origin)
     target = max(scene.count, args.grow_to or 0)
     if target > scene.count:
         _check_growth(comm, scene, target)
@@ -125,6 +139,7 @@ def run(args: argparse.Namespace) -> None:
     settings = ("input", "output", "picture", "seed", "steps", "min_opacity", "noise", "grow_to", "sort")
     figures = {name: getattr(args, name) for name in settings} | {
         "count": scene.count,
+        "origin": scene.origin,
         "moved": sum(moved),
         "moved_per_step": moved,
         "added": sum(added),

@@ -51,6 +51,8 @@ def render(figures: Figures) -> Iterator[RenderableType]:
     yield "Time:    " + ", ".join(f"{name} {1e3 * s:,.1f} ms" for name, s in figures["seconds"].items())
     omitted = f" (the format has no place for {', '.join(figures['omitted'])})" if figures["omitted"] else ""
     yield f"Result:  {figures['output']}{omitted}"
+    if any(figures["origin"]):
+        yield f"Origin:  {','.join(map(repr, figures['origin']))} (add it to the result's coordinates)"
     if figures["picture"]:
         yield f"Picture: {figures['picture']}"
 

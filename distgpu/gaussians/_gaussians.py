@@ -52,12 +52,14 @@ class Gaussians:
         self._starts = row_starts(comm, scene.count)
 
     @classmethod
-    def load(cls, comm: Communicator, path: Path) -> Self:
+    def load(cls, comm: Communicator, path: Path, *, origin: Any = None) -> Self:
         """Read a PLY, compressed PLY or .splat file onto the device, each rank its even share of the rows.
 
         Colours arrive as `sh0` `(n, 1, 3)` and `shN` `(n, K, 3)`, and other properties as extra fields.
+        `origin` is three numbers, or "auto" for the middle of the scene. It is subtracted from the means in
+        float64, for map coordinates that float32 cannot hold.
         """
-        return cls._from_host(comm, *_files.read_scene(comm, path))
+        return cls._from_host(comm, *_files.read_scene(comm, path, origin))
 
     @classmethod
     def load_checkpoint(cls, comm: Communicator, path: Path) -> tuple[Self, Any]:
@@ -90,6 +92,18 @@ class Gaussians:
     def save_checkpoint(self, path: Path, meta: Any = None) -> None:
         """Write every field bit for bit, and `meta`, which is anything that JSON holds."""
         _files.write_checkpoint(self.comm, path, self._arrays, self._origin, meta)
+
+    @property
+    def origin(self) -> tuple[float, float, float]:
+        """Where on the map the means are measured from: zeros, unless a load was given or found one.
+
+        Checkpoints and PLY files keep it. Setting it, alike on every rank, moves no row.
+        """
+        return (self._origin or _files.Origin()).point()
+
+    @origin.setter
+    def origin(self, point: Any) -> None:
+        self._origin = (self._origin or _files.Origin()).at(_files.as_point(point))
 
     @property
     def count(self) -> int:

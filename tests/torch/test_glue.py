@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from plyfile import PlyData
 
 import distgpu as dg
 from distgpu.torch import allreduce, from_gaussians, to_gaussians
@@ -50,6 +51,28 @@ def test_a_plain_scene_becomes_parameters_and_comes_back(comm):
     params, optimizers = from_gaussians(spread(comm, fields))
     assert optimizers == {} and params["scales"].requires_grad and not params["tag"].requires_grad
     assert_same_bits(to_gaussians(comm, params).gather(None), fields)
+
+
+@pytest.mark.mpi
+def test_opaque_rows_become_trainable_in_a_copy(comm):
+    params, _ = model(comm, oracle.scene(20))
+    g = to_gaussians(comm, params)
+    g["logit_opacities"][...] = 2
+    assert from_gaussians(g)[0]["opacities"].data_ptr() == g["logit_opacities"].data_ptr()
+    g["logit_opacities"][::2] = torch.inf
+    logits = from_gaussians(g)[0]["opacities"]
+    logits.sigmoid().sum().backward()
+    assert (logits.grad > 1e-4).all() and (logits[::2].sigmoid() > 254.5 / 255).all()
+    assert (logits[1::2] == 2).all() and g["logit_opacities"][::2].isposinf().all()
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("name", ["a.ply", "a.compressed.ply"])
+def test_a_scene_with_optimisers_is_saved_as_valid_ply(comm, shared_path, name):
+    g = to_gaussians(comm, *model(comm, oracle.scene(20)))
+    del g["shN"]
+    g.save(shared_path / name)
+    assert PlyData.read(shared_path / name)["vertex"].count == 20
 
 
 TRAINER = """

@@ -1,12 +1,14 @@
 """Scene files. Each rank reads and writes only its own rows, a bounded piece at a time."""
 
 from distgpu.gaussians._files._checkpoint import read_checkpoint, write_checkpoint
-from distgpu.gaussians._files._fields import Origin
+from distgpu.gaussians._files._origin import Origin, as_point
 from distgpu.gaussians._files._read import read_scene
-from distgpu.gaussians._files._write import check_output, omitted_fields, write_scene
+from distgpu.gaussians._files._write import base_colours, check_output, omitted_fields, write_scene
 
 __all__ = [
     "Origin",
+    "as_point",
+    "base_colours",
     "check_output",
     "omitted_fields",
     "read_checkpoint",

@@ -15,6 +15,7 @@ from distgpu._errors import BadValue, as_path
 from distgpu.array._shared_file import SharedFile, shared_file
 from distgpu.array._shared_source import shared_source
 from distgpu.array._source import Source
+from distgpu.array._suffixes import warn_of_name
 from distgpu.backends._arrays import on_host
 from distgpu.backends._buffer import Buffer
 from distgpu.backends._host import HOST
@@ -23,7 +24,8 @@ from distgpu.comm._objects import allgather_objects, broadcast_object
 from distgpu.comm._shares import even_share
 from distgpu.gaussians._files._checkpoint_header import Contents, Table, compose_head, parse_head
 from distgpu.gaussians._files._checksum import joined_crc
-from distgpu.gaussians._files._fields import Arrays, Origin
+from distgpu.gaussians._files._fields import Arrays
+from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._pieces import pieces
 from distgpu.gaussians._files._plain_data import dtype_to_json, to_json
 from distgpu.gaussians._files._share import FETCH_BYTES, field_buffers
@@ -42,6 +44,7 @@ def write_checkpoint(
     """Save every rank's rows, in rank order. Collective. Off rank 0, `meta` is rank 0's or None."""
     with agreed(comm, "save_checkpoint") as facts:
         facts["path"] = path = as_path(path)
+        facts["origin"] = (origin or Origin()).point()
         buffers = field_buffers(fields)
         described = [
             {"name": name, "dtype": dtype_to_json(buffer.dtype, name), "shape": buffer.shape[1:]}
@@ -60,6 +63,7 @@ def write_checkpoint(
                 "save_checkpoint: ranks disagree on meta; only rank 0's is saved, so pass None elsewhere"
             )
         head, contents = compose_head(sum(counts), described, origin or Origin(), stored)
+        warn_of_name(path, "a distgpu checkpoint", ".ckpt")
 
     first = sum(counts[: comm.rank])
     with shared_file(comm, path, contents.size) as file:

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from distgpu.array._source import Source
-from distgpu.gaussians._files._fields import MAIN_FIELDS, Origin
+from distgpu.gaussians._files._fields import MAIN_FIELDS
 from distgpu.gaussians._files._formats import CHECKPOINT_MAGIC
+from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._plain_data import dtype_from_json, from_json
 
 VERSION = 1
@@ -106,6 +107,7 @@ def _contents(description: Mapping[str, Any], end: int) -> Contents:
         if tables[main.name].row_bytes != 4 * len(main.properties):
             raise ValueError(f"{main.name} has rows of {tables[main.name].row_bytes} bytes")
     origin = Origin(*(tuple(map(_text, description[key])) for key in ("comments", "properties")))
+    origin.point()
     return Contents(count, list(tables.values()), origin, from_json(description["meta"]), end)
 
 

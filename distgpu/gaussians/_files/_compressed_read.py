@@ -62,7 +62,7 @@ def decode_compressed(
         chunks = range(mine.start // CHUNK_ROWS, (mine.stop - 1) // CHUNK_ROWS + 1)
         table = np.concatenate([piece for _, piece in records(header.elements["chunk"], chunks)])
         chunk_of = np.arange(mine.start, mine.stop) // CHUNK_ROWS - chunks.start
-        for name, values in _decode(words, table, chunk_of):
+        for name, values in _decode(words, table, chunk_of, out["means"].dtype):
             out[name][place] = values
         columns.unpack(words, out, place)
     if rest.properties:
@@ -74,8 +74,8 @@ def decode_compressed(
 
 
 def _decode(
-    words: NDArray[Any], chunks: NDArray[Any], chunk_of: NDArray[Any]
-) -> Iterable[tuple[str, NDArray[np.float32]]]:
+    words: NDArray[Any], chunks: NDArray[Any], chunk_of: NDArray[Any], means_type: np.dtype[Any]
+) -> Iterable[tuple[str, NDArray[Any]]]:
     def between(axes: tuple[str, ...], fractions: list[NDArray[Any]]) -> NDArray[Any]:
         values = []
         for axis, t in zip(axes, fractions, strict=True):
@@ -87,8 +87,9 @@ def _decode(
     rgb = _fractions(colour >> 8, (8, 8, 8))
     with np.errstate(invalid="ignore", over="ignore"):  # Bounds may be infinite.
         colours = between(COLOUR, rgb) if "min_r" in (chunks.dtype.names or ()) else np.stack(rgb, axis=1)
+        means = between(POSITION, _fractions(position, (11, 10, 11)))
         return [
-            ("means", rounded(between(POSITION, _fractions(position, (11, 10, 11))))),
+            ("means", means if means_type == means.dtype else rounded(means)),
             ("log_scales", rounded(between(SCALE, _fractions(scale, (11, 10, 11))))),
             ("quats", _quats(rotation)),
             ("logit_opacities", logit_of(colour & 255)),

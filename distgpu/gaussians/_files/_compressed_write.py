@@ -12,7 +12,8 @@ from distgpu.array._shared_file import Part
 from distgpu.comm._agreement import agreed
 from distgpu.comm._objects import allgather_objects
 from distgpu.gaussians._files._compressed_read import CHUNK_ROWS, COLOUR, POSITION, SCALE, WORDS
-from distgpu.gaussians._files._fields import FLOAT32, Field, Origin
+from distgpu.gaussians._files._fields import FLOAT32, Field
+from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._ply_header import Element, compose_header
 from distgpu.gaussians._files._quantised import Visible, level_of
 from distgpu.gaussians._files._share import Encoded, Share
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
     from distgpu.comm import Communicator
 
 # As in SuperSplat and gsplat: one vanishing scale must not use up the levels of its whole chunk.
-_LOG_SCALE_LIMIT = 20.0
+LOG_SCALE_LIMIT = 20.0
+_POSITION_BITS = (11, 10, 11)
 _BOUNDS = [f"{end}_{axis}" for axes in (POSITION, SCALE, COLOUR) for end in ("min", "max") for axis in axes]
 # For each choice of the component left out: the three that are kept.
 _KEPT = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])
@@ -63,12 +65,28 @@ def encode_compressed(share: Share, layout: list[Field], bounds: NDArray[Any], o
         table = bounds[shared:].reshape(-1, 2, 3, 3).transpose(0, 2, 1, 3)
         yield len(header) + (first + shared) * chunk.record.itemsize, table.astype("<f4")
         for rows, arrays in share.pieces(layout):
-            limits = bounds[np.arange(rows.start, rows.stop) // CHUNK_ROWS - first]
+            limits = bounds[_chunk_of(share, rows)]
             yield vertex_start + rows.start * vertex.record.itemsize, _words(Visible(arrays), limits)
             if rest:
                 yield sh_start + rows.start * rest, _sh_levels(arrays["shN"])
 
     return Encoded(header, sh_start + share.total * rest, parts())
+
+
+def position_errors(share: Share, rows: range, means: NDArray[Any], bounds: NDArray[Any]) -> NDArray[Any]:
+    """How far from the `means` of these rows a load would put them."""
+    chunk, squares = _chunk_of(share, rows), np.zeros(len(rows))
+    for axis, width in enumerate(_POSITION_BITS):
+        low, high = bounds[:, :, axis].astype(np.float64).T
+        step = ((high - low) / ((1 << width) - 1))[chunk]
+        levels = np.divide(means[:, axis] - low[chunk], step, out=np.zeros(len(rows)), where=step > 0)
+        squares += ((levels - np.rint(levels)) * step) ** 2
+    return np.sqrt(squares)
+
+
+def _chunk_of(share: Share, rows: range) -> NDArray[Any]:
+    """Each row's place in `chunk_bounds`."""
+    return np.arange(rows.start, rows.stop) // CHUNK_ROWS - share.rows.start // CHUNK_ROWS
 
 
 def _chunks(rows: range) -> range:
@@ -77,7 +95,7 @@ def _chunks(rows: range) -> range:
 
 def _values(rows: Visible) -> NDArray[Any]:
     """Position, log-scales and colour side by side: the nine values that chunks bound."""
-    return np.hstack([rows.means, rows.log_scales.clip(-_LOG_SCALE_LIMIT, _LOG_SCALE_LIMIT), rows.colours])
+    return np.hstack([rows.means, rows.log_scales.clip(-LOG_SCALE_LIMIT, LOG_SCALE_LIMIT), rows.colours])
 
 
 def _words(rows: Visible, limits: NDArray[Any]) -> NDArray[Any]:
@@ -89,7 +107,7 @@ def _words(rows: Visible, limits: NDArray[Any]) -> NDArray[Any]:
     quats *= np.sign(np.take_along_axis(quats, left_out[:, None], axis=1))
     kept = np.take_along_axis(quats, _KEPT[left_out], axis=1) / np.sqrt(2.0) + 0.5
     words = [
-        _packed(t[:, :3], (11, 10, 11)),
+        _packed(t[:, :3], _POSITION_BITS),
         left_out.astype(np.uint32) << 30 | _packed(kept, (10, 10, 10)),
         _packed(t[:, 3:6], (11, 10, 11)),
         _packed(t[:, 6:], (8, 8, 8)) << 8 | rows.opacity_levels(),

@@ -36,14 +36,6 @@ _NOTE = re.compile(r"comment distgpu field (\S+) (\w+)((?: [0-9]{1,5}){0,16})")
 
 
 @dataclass(frozen=True)
-class Origin:
-    """What a save needs, beside the fields, to write a loaded scene as it was."""
-
-    comments: tuple[str, ...] = ()
-    order: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
 class Field:
     """An array of `dtype` with rows of `shape`, whose values in C order go to `properties`."""
 

@@ -12,7 +12,8 @@ from distgpu._errors import BadType, BadValue
 from distgpu.backends._buffer import Buffer
 from distgpu.backends._dtypes import as_dtype, number_kind
 from distgpu.gaussians._files import _fields
-from distgpu.gaussians._files._fields import MAIN_FIELDS, SH0, SH_COUNTS, USUAL_ORDER, Field, Origin
+from distgpu.gaussians._files._fields import MAIN_FIELDS, SH0, SH_COUNTS, USUAL_ORDER, Field
+from distgpu.gaussians._files._origin import Origin
 
 _STANDARD = {field.name: field for field in (*MAIN_FIELDS, SH0)}
 # What a load would take for part of a standard field, or for the mark of a compressed file.

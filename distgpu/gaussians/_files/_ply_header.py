@@ -89,8 +89,12 @@ def parse_header(source: Source) -> Header:
 
 
 def compose_header(comments: Iterable[str], elements: Iterable[Element]) -> bytes:
-    """The header of a little-endian binary file, which is the only kind that all viewers open."""
-    lines = ["ply", "format binary_little_endian 1.0", *comments]
+    """The header of a little-endian binary file, which is the only kind that all viewers open.
+
+    Of `comments`, it leaves out those that only a checkpoint can hold.
+    """
+    lines = ["ply", "format binary_little_endian 1.0"]
+    lines += [line for line in comments if line.startswith(("comment", "obj_info"))]
     for element in elements:
         lines.append(f"element {element.name} {element.count}")
         lines += [f"property {TYPE_NAMES[dtype]} {name}" for name, dtype in element.properties.items()]

@@ -10,8 +10,9 @@ import numpy as np
 from distgpu._errors import BadValue
 from distgpu.array._shared_file import Part
 from distgpu.gaussians._files._columns import Columns
-from distgpu.gaussians._files._fields import Field, Origin, compose_note
+from distgpu.gaussians._files._fields import Field, compose_note
 from distgpu.gaussians._files._layout import property_types
+from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._ply_header import HEADER_LIMIT, Element, compose_header
 from distgpu.gaussians._files._share import Encoded, Share
 

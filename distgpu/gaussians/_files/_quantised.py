@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distgpu.gaussians._files._fields import MAIN_FIELDS, Arrays
+from distgpu.gaussians._files._rgb import RGB, rgb_colours
 
 _SH_DEGREE_0 = 0.28209479177387814
 
@@ -38,6 +39,10 @@ def logit_of(levels: NDArray[Any]) -> NDArray[np.float32]:
     return _half_level_logits()[::2].astype(np.float32)[levels]  # type: ignore[no-any-return]
 
 
+def opacity_levels(logits: NDArray[Any]) -> NDArray[np.uint32]:
+    return np.searchsorted(_half_level_logits()[1::2], logits, side="right").astype(np.uint32)
+
+
 @functools.cache
 def _half_level_logits() -> NDArray[np.float64]:
     """The logits of 0, 0.5, 1 ... 255 in 255. The logarithm of `decimal` is correctly rounded."""
@@ -58,14 +63,15 @@ class Visible:
             wide = [rows[field.name].astype(np.float64) for field in MAIN_FIELDS]
             sh0 = rows["sh0"][:, 0].astype(np.float64) if "sh0" in rows else np.zeros_like(wide[0])
         self.means, self.log_scales, self._quats, self._logits = wide
-        self.colours = np.where(np.isnan(sh0), 0, sh0) * _SH_DEGREE_0 + 0.5
+        as_rgb = RGB[0] in rows
+        self.colours = rgb_colours(rows) if as_rgb else np.where(np.isnan(sh0), 0, sh0) * _SH_DEGREE_0 + 0.5
         sound = np.isfinite(self.means).all(axis=1) & np.isfinite(self._quats).all(axis=1)
         broken = ~(sound & (self.log_scales < np.inf).all(axis=1)) | np.isnan(self._logits)
         self.means[broken] = self.log_scales[broken] = self.colours[broken] = np.nan
         self._quats[broken], self._logits[broken] = 0, -np.inf
 
     def opacity_levels(self) -> NDArray[np.uint32]:
-        return np.searchsorted(_half_level_logits()[1::2], self._logits, side="right").astype(np.uint32)
+        return opacity_levels(self._logits)
 
     def unit_quats(self) -> NDArray[np.float64]:
         w, x, y, z = self._quats.T

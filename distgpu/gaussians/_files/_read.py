@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from distgpu.array._shared_source import shared_source
 from distgpu.array._source import Source
@@ -12,44 +12,59 @@ from distgpu.comm._objects import allgather_objects
 from distgpu.comm._shares import even_share
 from distgpu.gaussians._files._columns import Columns
 from distgpu.gaussians._files._compressed_read import compressed_fields, decode_compressed, is_compressed
-from distgpu.gaussians._files._fields import Arrays, Origin, allocate, is_note
+from distgpu.gaussians._files._fields import MEANS, Arrays, Field, allocate, is_note
 from distgpu.gaussians._files._formats import input_format
+from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._ply_binary import BinaryBody
 from distgpu.gaussians._files._ply_header import Header, parse_header
 from distgpu.gaussians._files._ply_read import plain_fields
 from distgpu.gaussians._files._ply_text import TextBody, count_lines
+from distgpu.gaussians._files._recentre import WIDE_MEANS, as_wanted, recentre
 from distgpu.gaussians._files._splat import read_splat, splat_count
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
 
 
-def read_scene(comm: Communicator, path: str | os.PathLike[str]) -> tuple[Arrays, Origin]:
+def read_scene(comm: Communicator, path: str | os.PathLike[str], centre: Any = None) -> tuple[Arrays, Origin]:
     """This rank's rows of a PLY, compressed PLY or .splat file, cut as `numpy.array_split` cuts. Collective.
 
     The fields are float32 `means` (n, 3), `log_scales` (n, 3), `quats` (n, 4), `logit_opacities` (n,),
-    `sh0` (n, 1, 3) and `shN` (n, K, 3), and one for each other property.
+    `sh0` (n, 1, 3) and `shN` (n, K, 3), and one for each other property. `centre` is the `origin` of
+    `Gaussians.load`.
     """
+    with agreed(comm, "load") as facts:
+        facts["origin"] = wanted = as_wanted(centre)
+    means = MEANS if wanted is None else WIDE_MEANS
     with shared_source(comm, "load", path) as source:
         with agreed(comm, "load"):
-            kind = input_format(source)
-            if kind == "splat":
-                return read_splat(
-                    comm._device, source, even_share(splat_count(source), comm.rank, comm.size)
-                ), Origin()
-            header = parse_header(source)
-        return _read_ply(comm, source, header)
+            header = parse_header(source) if input_format(source) == "ply" else None
+            if header is None:
+                rows = even_share(splat_count(source), comm.rank, comm.size)
+                arrays, origin = read_splat(comm._device, source, rows, means), Origin()
+        if header is not None:
+            arrays, origin = _read_ply(comm, source, header, means)
+    if arrays["means"].dtype != MEANS.dtype:
+        origin = recentre(comm, source.path, arrays, origin, wanted)
+    return arrays, origin
 
 
-def _read_ply(comm: Communicator, source: Source, header: Header) -> tuple[Arrays, Origin]:
+def _read_ply(comm: Communicator, source: Source, header: Header, means: Field) -> tuple[Arrays, Origin]:
     with agreed(comm, "load"):
         _check_elements(source, header)
         compressed = is_compressed(header)
         fields = (compressed_fields if compressed else plain_fields)(source, header)
+        vertex = header.elements["vertex"]
+        origin = _origin(source, header, () if compressed else tuple(vertex.properties))
+        if not compressed:
+            if header.is_text:  # Text may have more digits than the type that it declares.
+                vertex.properties |= dict.fromkeys(MEANS.properties, WIDE_MEANS.dtype)
+            if any(vertex.properties[name].itemsize > MEANS.dtype.itemsize for name in MEANS.properties):
+                means = WIDE_MEANS
+        fields = [means if field is MEANS else field for field in fields]
         lines = count_lines(source, header, comm.rank, comm.size) if header.is_text else 0
     counts = allgather_objects(comm, lines) if header.is_text else []
 
-    vertex = header.elements["vertex"]
     rows = even_share(vertex.count, comm.rank, comm.size)
     with agreed(comm, "load"):
         body = TextBody(source, header, counts) if header.is_text else BinaryBody(source, header)
@@ -61,8 +76,16 @@ def _read_ply(comm: Communicator, source: Source, header: Header) -> tuple[Array
             columns = Columns(vertex.record, fields)
             for place, records in pieces:
                 columns.unpack(records, arrays, place)
-    comments = tuple(comment for comment in header.comments if not is_note(comment))
-    return arrays, Origin(comments, () if compressed else tuple(vertex.properties))
+    return arrays, origin
+
+
+def _origin(source: Source, header: Header, order: tuple[str, ...]) -> Origin:
+    origin = Origin(tuple(comment for comment in header.comments if not is_note(comment)), order)
+    try:
+        origin.point()
+    except ValueError as error:
+        raise source.error(str(error)) from None
+    return origin
 
 
 def _check_elements(source: Source, header: Header) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +13,12 @@ from distgpu._errors import BadValue
 from distgpu.array._shared_file import Part
 from distgpu.backends._arrays import on_host, view
 from distgpu.backends._buffer import Buffer
+from distgpu.comm._objects import allgather_objects
 from distgpu.gaussians._files._fields import MAIN_FIELDS, Arrays, Field
 from distgpu.gaussians._files._pieces import pieces
+
+if TYPE_CHECKING:
+    from distgpu.comm import Communicator
 
 # Each copy from a device waits for it, so they are larger than the pieces that are then worked on.
 FETCH_BYTES = 1 << 24
@@ -56,6 +60,12 @@ class Share:
             fetched = [(field, on_host(self.buffers[field.name][block])) for field in layout]
             for place in pieces(len(rows), width):
                 yield rows[place], {field.name: _typed(array[place], field) for field, array in fetched}
+
+
+def share_of(comm: Communicator, buffers: Mapping[str, Buffer]) -> Share:
+    """With the rows in rank order. Collective."""
+    counts = allgather_objects(comm, buffers["means"].shape[0])
+    return Share(buffers, range(sum(counts[: comm.rank]), sum(counts[: comm.rank + 1])), sum(counts))
 
 
 def _typed(array: NDArray[Any], field: Field) -> NDArray[Any]:

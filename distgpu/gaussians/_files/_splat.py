@@ -35,10 +35,11 @@ def splat_count(source: Source) -> int:
     return count
 
 
-def read_splat(device: Device, source: Source, rows: range) -> Arrays:
-    out = allocate([*MAIN_FIELDS, SH0, sh_rest(0)], len(rows))
+def read_splat(device: Device, source: Source, rows: range, means: Field) -> Arrays:
+    out = allocate([means, *MAIN_FIELDS[1:], SH0, sh_rest(0)], len(rows))
     for place, records in read_records(source, 0, _ROW, rows):
-        out["means"][place] = records["mean"]
+        with np.errstate(invalid="ignore"):  # Widening a signalling NaN.
+            out["means"][place] = records["mean"]
         out["log_scales"][place] = _scales(device, records["scale"], to_log=True)
         out["quats"][place] = (records["quat"] - 128.0) / 128
         out["logit_opacities"][place] = logit_of(records["rgba"][:, 3])

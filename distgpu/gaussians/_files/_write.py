@@ -6,21 +6,33 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from distgpu._errors import as_path
+import numpy as np
+from numpy.typing import NDArray
+
+from distgpu._errors import as_path, warn
 from distgpu.array._shared_file import check_writable, shared_file
+from distgpu.array._suffixes import warn_of_name
+from distgpu.backends._arrays import on_host
 from distgpu.comm._agreement import agreed
-from distgpu.comm._objects import allgather_objects, broadcast_object
+from distgpu.comm._objects import broadcast_object
 from distgpu.gaussians._files._compressed_write import chunk_bounds, encode_compressed
-from distgpu.gaussians._files._fields import Origin
+from distgpu.gaussians._files._fields import Field
 from distgpu.gaussians._files._formats import output_format
 from distgpu.gaussians._files._layout import extra_layout, standard_layout
 from distgpu.gaussians._files._morton import in_morton_order
+from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._ply_write import encode_plain
-from distgpu.gaussians._files._share import Share, field_buffers
+from distgpu.gaussians._files._quantised import sh0_of
+from distgpu.gaussians._files._rgb import RGB, rgb_colours, rgb_layout
+from distgpu.gaussians._files._share import Share, field_buffers, share_of
+from distgpu.gaussians._files._smear import warn_of_smear
 from distgpu.gaussians._files._splat import encode_splat
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
+
+# Trained colours overshoot white a little, and those on another scale by far.
+_BRIGHTEST = 4
 
 
 def write_scene(
@@ -38,31 +50,49 @@ def write_scene(
     """
     with agreed(comm, "save", sort=bool(sort)) as facts:
         facts["path"] = path = as_path(path)
+        facts["origin"] = (origin or Origin()).point()
         kind = output_format(path)
     origin = broadcast_object(comm, origin) or Origin()
     with agreed(comm, "save") as facts:
         buffers = field_buffers(fields)
         standard = standard_layout(buffers)
-        extra = extra_layout(buffers, origin) if kind == "ply" else []
+        extra = extra_layout(buffers, origin) if kind == "ply" else rgb_layout(buffers)
         facts["fields"] = ", ".join(f"{f.name} {f.dtype.name}{list(f.shape)}" for f in standard + extra)
     if sort:
         buffers = in_morton_order(comm, {field.name: buffers[field.name] for field in standard + extra})
-    counts = allgather_objects(comm, buffers["means"].shape[0])
-    share = Share(buffers, range(sum(counts[: comm.rank]), sum(counts[: comm.rank + 1])), sum(counts))
+    share = share_of(comm, buffers)
 
-    bounds = chunk_bounds(comm, share, standard) if kind == "compressed" else None
+    if kind != "ply" and extra:
+        _warn_of_glare(comm, path, share, extra)
+    if kind == "compressed":
+        bounds = chunk_bounds(comm, share, standard + extra)
+        if not sort:
+            warn_of_smear(comm, path, share, bounds)
     with agreed(comm, "save"):
-        if bounds is not None:
-            encoded = encode_compressed(share, standard, bounds, origin)
+        if kind == "compressed":
+            encoded = encode_compressed(share, standard + extra, bounds, origin)
         elif kind == "splat":
-            encoded = encode_splat(comm._device, share, standard)
+            encoded = encode_splat(comm._device, share, standard + extra)
         else:
             encoded = encode_plain(share, standard, extra, origin)
+            warn_of_name(path, "a PLY scene", ".ply")
     with shared_file(comm, path, encoded.size) as file:
         if comm.rank == 0:
             file.write(0, encoded.header)
         for offset, data in encoded.parts:
             file.write(offset, data)
+
+
+def _warn_of_glare(comm: Communicator, path: str, share: Share, rgb: list[Field]) -> None:
+    with agreed(comm, "save"):
+        pieces = (rgb_colours(arrays).max(axis=1) for _, arrays in share.pieces(rgb))
+        glaring = sum(int(np.count_nonzero(brightest > _BRIGHTEST)) for brightest in pieces)
+    if 10 * int(comm.allreduce(glaring)) > share.total:
+        with agreed(comm, "save"):
+            warn(
+                f"{path}: red, green and blue lie far beyond white, which is 1 for floats, 65535 for uint16 "
+                "and 255 for other integers; scale them"
+            )
 
 
 def check_output(comm: Communicator, path: str) -> None:
@@ -75,6 +105,15 @@ def check_output(comm: Communicator, path: str) -> None:
 def omitted_fields(path: str, fields: Mapping[str, Any]) -> list[str]:
     """The fields with values for which the format of `path` has no place."""
     kind, buffers = output_format(path), field_buffers(fields)
-    kept = {field.name for field in standard_layout(buffers)} - ({"shN"} if kind == "splat" else set())
+    layout = standard_layout(buffers) + rgb_layout(buffers)
+    kept = {field.name for field in layout} - ({"shN"} if kind == "splat" else set())
     held = (name for name, buffer in buffers.items() if 0 not in buffer.shape[1:])
     return [] if kind == "ply" else [name for name in held if name not in kept]
+
+
+def base_colours(fields: Mapping[str, Any]) -> NDArray[np.float32] | None:
+    """What `sh0` would be, on the host, if the colours are in `red`, `green` and `blue`."""
+    buffers = field_buffers(fields)
+    return (
+        sh0_of(rgb_colours({name: on_host(buffers[name]) for name in RGB})) if rgb_layout(buffers) else None
+    )
