@@ -12,6 +12,7 @@ from distgpu.array._move import Move
 from distgpu.array._npy_header import encode_header
 from distgpu.array._npy_read import bytes_of
 from distgpu.array._shared_file import SharedFile, shared_file
+from distgpu.array._suffixes import warn_of_name
 from distgpu.backends._buffer import Buffer
 from distgpu.backends._dtypes import Shape
 from distgpu.backends._host import HOST
@@ -29,6 +30,7 @@ def write_npy(comm: Communicator, path: str | os.PathLike[str], layout: Layout, 
     """Collective."""
     with agreed(comm, "save", dtype=str(block.dtype), cuts=layout.cuts, memory=block.device.backend):
         path, header = as_path(path), encode_header(layout.shape, block.dtype)
+        warn_of_name(path, "an array in .npy format", ".npy")
     most = _runs.PIECE_BYTES // max(block.dtype.itemsize, 1)
     with shared_file(comm, path, len(header) + math.prod(layout.shape) * block.dtype.itemsize) as file:
         if not _interleaved(layout, block.dtype.itemsize):

@@ -17,6 +17,7 @@ from distgpu import fhe
 from distgpu._errors import BadValue, Error, file_errors
 from distgpu.array._replacing import write_file
 from distgpu.array._shared_file import check_writable
+from distgpu.array._suffixes import warn_of_name
 from distgpu.cli._output import Figures, counted, report
 from distgpu.comm import Communicator
 from distgpu.comm._agreement import agreed
@@ -97,7 +98,7 @@ def _on_root(comm: Communicator, work: Callable[[], T]) -> T | None:
     if comm.rank == 0:
         try:
             result = work()
-        except Error as error:
+        except (Error, UserWarning) as error:
             failure = str(error)
     if failure := broadcast_object(comm, failure):
         raise BadValue(failure)
@@ -196,6 +197,7 @@ def _compress(comm: Communicator, args: argparse.Namespace) -> Figures:
     def save() -> Figures:
         before = os.path.getsize(args.input)
         if args.tfhe_rs:
+            warn_of_name(args.output, "tfhe-rs's bytes", ".bin")
             write_file(args.output, [packed.to_bytes()])
         else:
             packed.save(args.output)

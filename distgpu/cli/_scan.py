@@ -19,6 +19,7 @@ from distgpu.array._npy_read import NpyFile
 from distgpu.array._npy_write import _write
 from distgpu.array._shared_file import check_writable, shared_file
 from distgpu.array._shared_source import shared_source
+from distgpu.array._suffixes import warn_of_name
 from distgpu.backends._dtypes import DType, Shape
 from distgpu.cli._clock import Clock
 from distgpu.cli._memory import check_memory
@@ -64,6 +65,7 @@ def run(args: argparse.Namespace) -> None:
                 raise BadValue("it holds one number, with no axis to scan")
             flags = (args.reverse, not args.exclusive, args.reproducible)
             scan = Scan.checked(args.op, dtype, len(shape), args.axis, args.dtype, *flags)
+            warn_of_name(args.output, "an array in .npy format", ".npy")
         check_writable(comm, args.output)
         grid = _grid(shape, comm.size)
         in_place = scan.operator.result == dtype

@@ -11,8 +11,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from distgpu._errors import BadValue
+from distgpu._errors import BadValue, as_path
+from distgpu.array._replacing import write_file
 from distgpu.array._source import Source, open_source
+from distgpu.array._suffixes import warn_of_name
 from distgpu.fhe._bincode import FileReader, Reader, parsing
 
 Path = str | os.PathLike[str]
@@ -40,6 +42,17 @@ def framed(
     text = json.dumps({"holds": holds, "key_id": key_id, **header}, sort_keys=True).encode()
     front = _PREFIX.pack(_MAGIC, _VERSION, len(text), memoryview(body).nbytes, blocks) + text
     return [front, body, struct.pack("<I", zlib.crc32(body, zlib.crc32(front)))]
+
+
+def check_name(path: Path, holds: str) -> None:
+    warn_of_name(as_path(path), f"distgpu fhe's {holds}", f".{holds.split()[-1]}")
+
+
+def save(
+    path: Path, holds: str, key_id: str | None, header: Mapping[str, Any], body: Any, *, private: bool = False
+) -> None:
+    check_name(path, holds)
+    write_file(as_path(path), framed(holds, key_id, header, body), private=private)
 
 
 @contextmanager

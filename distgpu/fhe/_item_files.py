@@ -53,6 +53,8 @@ def save_items(comm: Communicator, path: _container.Path, items: Iterable[Cipher
     body = b"".join(np.array(part, "<u4").tobytes() for part in (*tables, *all_states))
     starts = list(accumulate((8 * (form[0] + 1) * len(part) for part in all_states), initial=0))
     front = b"".join(_container.framed(_HOLDS, next(iter(ids), None), header, body, starts[-1]))
+    with agreed(comm, "save_items"):
+        _container.check_name(path, _HOLDS)
     with shared_file(comm, path, len(front) + starts[-1]) as file:
         if comm.rank == 0:
             file.write(0, front)

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import BadType, BadValue
-from distgpu.array._replacing import write_file
 from distgpu.backends._arrays import to_numpy
 from distgpu.backends._device import Device
 from distgpu.comm._agreement import agreed
@@ -103,7 +102,7 @@ class CompressionKey(_PublicKey):
 
     def save(self, path: _container.Path) -> None:
         """Write a versioned file with a checksum. Not collective."""
-        write_file(path, _container.framed("compression key", self.key_id, {}, self.to_bytes()))
+        _container.save(path, "compression key", self.key_id, {}, self.to_bytes())
 
     @classmethod
     def load(cls, path: _container.Path) -> Self:
@@ -138,7 +137,7 @@ class DecompressionKey(_PublicKey):
     def save(self, path: _container.Path) -> None:
         """Write a versioned file with a checksum. Not collective."""
         header = {"parameters": dataclasses.asdict(self._form)}
-        write_file(path, _container.framed("decompression key", self.key_id, header, self.words.data))
+        _container.save(path, "decompression key", self.key_id, header, self.words.data)
 
     @classmethod
     def load(cls, path: _container.Path) -> Self:

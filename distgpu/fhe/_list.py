@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import BadType, BadValue
-from distgpu.array._replacing import write_file
 from distgpu.backends._arrays import to_numpy
 from distgpu.fhe import _bincode, _container
 from distgpu.fhe._ciphertext import Item, checked_item
@@ -59,6 +58,11 @@ class CompressedList:
             _clear_spare_bits(storage, self.block_count, words)
         words.flags.writeable = False
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copied array is writable again, and a change would leave `_digest` behind."""
+        vars(self).update(state)
+        self.words.flags.writeable = False
+
     def __len__(self) -> int:
         return len(self.items)
 
@@ -93,7 +97,7 @@ class CompressedList:
 
     def save(self, path: _container.Path) -> None:
         """Write a versioned file with a checksum. Not collective."""
-        write_file(path, _container.framed(_HOLDS, self.key_id, {}, self.to_bytes()))
+        _container.save(path, _HOLDS, self.key_id, {}, self.to_bytes())
 
     @classmethod
     def load(cls, path: _container.Path) -> Self:

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import BadType, BadValue, OutOfMemory
-from distgpu.array._replacing import write_file
 from distgpu.backends._arrays import to_numpy
 from distgpu.fhe import _container
 from distgpu.fhe._bincode import Words
@@ -41,6 +40,11 @@ class SecretKey:
     def generate(cls, params: Parameters = DEFAULT) -> Self:
         expect("params", params, Parameters)
         return cls(params, uniform_bits(params.k, params.N), uniform_bits(params.kc, params.Nc))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copied array is writable again, and a change would leave `key_id` behind."""
+        vars(self).update(state)
+        self.compute_key.flags.writeable = self.storage_key.flags.writeable = False
 
     def __repr__(self) -> str:
         return f"<SecretKey {self.key_id}>"
@@ -113,8 +117,7 @@ class SecretKey:
     def save(self, path: _container.Path) -> None:
         """Write a file that only its owner may read. It is not encrypted."""
         header = {"parameters": dataclasses.asdict(self.params)}
-        parts = _container.framed("secret key", self.key_id, header, self._bytes())
-        write_file(path, parts, private=True)
+        _container.save(path, "secret key", self.key_id, header, self._bytes(), private=True)
 
     @classmethod
     def load(cls, path: _container.Path) -> Self:
