@@ -68,7 +68,8 @@ class FileReader(Reader):
         self._source, self._at, self._left = source, 0, source.size
 
     def _fetch(self, start: int, stop: int) -> memoryview:
-        return memoryview(self._source.read(start, stop))
+        self._source.read_into(start, data := memoryview(bytearray(stop - start)))
+        return data
 
 
 @contextmanager

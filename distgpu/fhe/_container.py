@@ -105,7 +105,8 @@ def _unframed(source: Source, prefix: bytes, holds: str) -> Contents:
         raise BadValue("its header is damaged") from None
     if found != holds:
         raise BadValue(f"it holds {found!r:.40}, not {holds!r}")
-    body = source.read(start, end := start + body_bytes)
+    body, end = memoryview(bytearray(body_bytes)), start + body_bytes
+    source.read_into(start, body)
     if source.read(end, end + 4) != struct.pack("<I", zlib.crc32(body, zlib.crc32(prefix + text))):
         raise BadValue("it is damaged: the checksum is wrong")
     if not (key_id is None or (isinstance(key_id, str) and re.fullmatch("[0-9a-f]{16}", key_id))):
