@@ -113,6 +113,7 @@ def distribute(comm: Communicator, x: Any, *, root: int | None = 0, **layout: An
     return result
 
 
+@collective
 def load(comm: Communicator, path: str | os.PathLike[str], **layout: Any) -> DistArray:
     """Read a .npy file of any memory and byte order, each rank its own block. Collective.
 

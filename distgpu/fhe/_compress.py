@@ -20,6 +20,7 @@ from distgpu.backends._device import Device, Stream
 from distgpu.backends._transfer import assign, copy_to, dense
 from distgpu.comm._agreement import checked
 from distgpu.comm._objects import allgather_objects
+from distgpu.comm._threads import collective
 from distgpu.fhe._ciphertext import Ciphertext, Item, checked_item, same_keys, view_blocks
 from distgpu.fhe._keys import CompressionKey
 from distgpu.fhe._keyswitch import pack_plan
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 WORD = np.dtype(np.uint64)
 
 
+@collective
 def compress(comm: Communicator, key: CompressionKey, items: Iterable[Ciphertext]) -> CompressedList:
     """One list of all ranks' items, in rank order, on every rank. Collective.
 
@@ -60,6 +62,7 @@ def compress(comm: Communicator, key: CompressionKey, items: Iterable[Ciphertext
     return CompressedList._of(key._form.storage, (message, carry), listed, words, next(iter(ids), None))
 
 
+@collective
 def compress_blocks(comm: Communicator, key: CompressionKey, blocks: Any, *, message_modulus: int = 4) -> Any:
     """The packed words of all ranks' `blocks`, in rank order, on every rank. Collective.
 

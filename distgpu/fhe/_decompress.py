@@ -12,6 +12,7 @@ from distgpu._errors import BadType, BadValue
 from distgpu.backends._arrays import to_numpy
 from distgpu.comm._agreement import checked
 from distgpu.comm._objects import allgather_objects
+from distgpu.comm._threads import collective
 from distgpu.fhe._ciphertext import Ciphertext, same_keys
 from distgpu.fhe._compress import WORD
 from distgpu.fhe._keys import DecompressionKey
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from distgpu.comm import Communicator
 
 
+@collective
 def decompress(
     comm: Communicator,
     key: DecompressionKey,
@@ -57,6 +59,7 @@ def decompress(
     ]
 
 
+@collective
 def decompress_blocks(
     comm: Communicator, key: DecompressionKey, packed: CompressedList, indices: Any = None
 ) -> Any:

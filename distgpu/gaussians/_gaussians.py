@@ -5,15 +5,16 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterable, Iterator, KeysView
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import BadType, BadValue, Error, also
-from distgpu.backends._arrays import as_array, to_numpy
+from distgpu.backends._arrays import as_array, duplicate, to_numpy
 from distgpu.comm._agreement import agreed
 from distgpu.comm._shares import even_starts
+from distgpu.comm._threads import collective
 from distgpu.gaussians import _files
 from distgpu.gaussians._arguments import real, varying, whole
 from distgpu.gaussians._donors import together
@@ -43,6 +44,7 @@ class Gaussians:
     ) -> None:
         self._adopt(comm, dict(zip(MAIN, (means, log_scales, quats, logit_opacities), strict=True)) | extra)
 
+    @collective
     def _adopt(self, comm: Communicator, arrays: dict[str, Any], origin: _files.Origin | None = None) -> None:
         comm._check_open()
         with agreed(comm, "Gaussians") as facts:
@@ -52,6 +54,7 @@ class Gaussians:
         self._starts = row_starts(comm, scene.count)
 
     @classmethod
+    @collective
     def load(cls, comm: Communicator, path: Path, *, origin: Any = None) -> Self:
         """Read a PLY, compressed PLY or .splat file onto the device, each rank its even share of the rows.
 
@@ -62,6 +65,7 @@ class Gaussians:
         return cls._from_host(comm, *_files.read_scene(comm, path, origin))
 
     @classmethod
+    @collective
     def load_checkpoint(cls, comm: Communicator, path: Path) -> tuple[Self, Any]:
         """The scene and the `meta` of `save_checkpoint`, shared evenly over any number of ranks."""
         arrays, origin, meta = _files.read_checkpoint(comm, path)
@@ -82,6 +86,7 @@ class Gaussians:
         scene._adopt(comm, arrays, origin)
         return scene
 
+    @collective
     def save(self, path: Path, *, sort: bool = False) -> None:
         """Write the whole scene as PLY, or as its name says: `.compressed.ply` or `.splat`.
 
@@ -89,6 +94,7 @@ class Gaussians:
         """
         _files.write_scene(self.comm, path, self._arrays, self._origin, sort=sort)
 
+    @collective
     def save_checkpoint(self, path: Path, meta: Any = None) -> None:
         """Write every field bit for bit, and `meta`, which is anything that JSON holds."""
         _files.write_checkpoint(self.comm, path, self._arrays, self._origin, meta)
@@ -118,6 +124,21 @@ class Gaussians:
     def __repr__(self) -> str:
         return f"<Gaussians: {self.count:,} rows on {self.comm.size} ranks; {', '.join(self)}>"
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """With fields of its own, on the same communicator. Not collective."""
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
+        twin._arrays = {name: duplicate(array, memo) for name, array in self._arrays.items()}
+        return twin
+
+    def __copy__(self) -> Self:
+        return self.__deepcopy__({})
+
+    def __reduce__(self) -> NoReturn:
+        raise BadType(
+            "a scene lies on several ranks, so it cannot be pickled: call save_checkpoint or gather"
+        )
+
     def keys(self) -> KeysView[str]:
         return self._arrays.keys()
 
@@ -143,6 +164,7 @@ class Gaussians:
         self[name]
         del self._arrays[name]
 
+    @collective
     def gather(self, root: int | None = 0) -> dict[str, NDArray[Any]] | None:
         """The whole scene as NumPy arrays on `root`, and None elsewhere. With `root=None`, on every rank."""
         comm = self.comm
@@ -164,6 +186,7 @@ class Gaussians:
         """
         return self._relocate(step=step, seed=seed, min_opacity=min_opacity, reset=reset).count
 
+    @collective
     def _relocate(self, *, step: int, seed: int, min_opacity: float, reset: Iterable[str]) -> Moves:
         self.comm._check_open()
         return relocate(self.comm, self._arrays, self.first, step, seed, min_opacity, reset)
@@ -185,6 +208,7 @@ class Gaussians:
             noise_plan(scene.device, scene.count)  # So that a failure to compile reaches every rank.
         add_noise(scene, self.first, *numbers)
 
+    @collective
     def grow(
         self, count: int, *, step: int, seed: int = 0, min_opacity: float = 0.005, reset: Iterable[str] = ()
     ) -> Any:
@@ -197,6 +221,7 @@ class Gaussians:
         renewed = grow(self.comm, self._arrays, self.first, count, step, seed, min_opacity, reset)
         return self._renew(renewed, row_starts(self.comm, renewed.former.shape[0]))
 
+    @collective
     def rebalance(self) -> Any:
         """Give each rank its even share, as `numpy.array_split` cuts, and keep the global order.
 

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -126,3 +129,18 @@ def test_ranks_that_disagree_are_told_on_what(comm):
         with pytest.raises(dg.MismatchError, match=f"disagree on {fact}"):
             call()
     assert_same_bits(g.gather(None), fields)
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("twin", [copy.copy, copy.deepcopy])
+def test_a_copy_of_a_scene_changes_by_itself(comm, twin):
+    fields = oracle.scene(60, dead=0.3)
+    g = spread(comm, fields)
+    g.origin = (1, 2, 3)
+    h = twin(g)
+    assert h.relocate(step=0) and h.origin == (1, 2, 3)
+    h.grow(5, step=1)
+    assert (g.count, h.count) == (60, 65)
+    assert_same_bits(g.gather(root=None), fields)
+    with pytest.raises(TypeError, match="save_checkpoint"):
+        pickle.dumps(g)

@@ -35,7 +35,7 @@ def test_the_site_file(tmp_path, monkeypatch):
     monkeypatch.setenv("DISTGPU_SITE_FILE", str(tmp_path / "site.json"))
     assert _site.save(SITE, CROSSOVERS).read_bytes() == (STORED / "site.json").read_bytes()
     monkeypatch.setenv("DISTGPU_SITE_FILE", str(STORED / "site.json"))
-    assert _site.load(SITE) == CROSSOVERS
+    assert _site.load(SITE) == (CROSSOVERS, False)
 
 
 def test_an_entry_of_the_kernel_cache(tmp_path, monkeypatch):
