@@ -42,6 +42,7 @@ class Communicator(Collectives, Unpicklable):
         """The ordinal among the visible devices."""
         self._split = False
         self._peers, self._device, self._plans = peers, device, PlanCache()
+        peers.public = mpi
         weakref.finalize(self, dropped.append, peers)
 
     def __repr__(self) -> str:

@@ -28,6 +28,7 @@ dropped: deque[Peers] = deque()
 """Those whose communicator was garbage-collected, which can happen in the middle of any MPI work."""
 
 _unused: deque[MPI.Intracomm] = deque()
+_spoilt: list[Peers] = []
 _aborting: list[int] = []
 
 
@@ -50,8 +51,12 @@ def _leaving(peers: Peers, exiting: bool) -> Task[None]:
                 break
             yield from objecting(peers, LEAVING, {})
         # A message that was never received would reach the next communicator with this context.
-        for mpi in peers.owned if not peers.watch.deadlock else ():
-            mpi.free()
+        if peers.watch.deadlock:
+            _spoilt.append(peers)
+        else:
+            peers.public = None
+            for mpi in peers.owned:
+                mpi.free()
     finally:
         channels.remove(peers)
         watches.remove(peers.watch)

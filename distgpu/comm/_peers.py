@@ -47,6 +47,8 @@ class Peers(Channel):
         """Why there is none."""
         self.owned = [mpi]
         """The MPI communicators to free at the end."""
+        self.public: MPI.Comm | None = None
+        """The user's, which must outlast the messages that a deadlock leaves on it."""
         self.leaving = False
         self._tags_given = 0
         self._live_tags: set[int] = set()

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import pickle
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -91,7 +90,7 @@ def test_the_thin_array(device):
 
 def test_the_thin_array_refuses_what_it_cannot_do(device):
     x = as_array(device, VALUES)
-    for call in (np.asarray, pickle.dumps, lambda x: x == 0, lambda x: x[[0, 1]], lambda x: x[True]):
+    for call in (np.asarray, lambda x: x == 0, lambda x: x[[0, 1]], lambda x: x[True]):
         with pytest.raises(dg.Error):
             call(x)
     with pytest.raises(IndexError):

@@ -130,4 +130,4 @@ def test_tuned_crossovers_decide_and_a_bad_file_only_warns(comm, shared_path, mo
         for text in ("", "[]", '{"version": 2}', '{"version": 1, "sites": {"a": {"scan": [[0, "pigeon"]]}}}'):
             path.write_text(text)
             with pytest.warns(RuntimeWarning, match="default routes"):
-                assert _site.load("a") == {}
+                assert _site.load("a") == ({}, False)

@@ -1,5 +1,7 @@
 """Ranks that wait for each other all get an error, and ranks that are only slow never do."""
 
+import contextlib
+import gc
 import threading
 import time
 
@@ -150,3 +152,13 @@ def test_a_second_thread_is_refused_and_the_first_finishes(comm, first, second):
         thread.start()
     thread.join()
     assert results == [6]
+
+
+@pytest.mark.parametrize("program", [all_send, init_against_a_collective])
+def test_what_a_deadlock_left_unreceived_reaches_no_later_communicator(world, program):
+    with world.split(0) as spoilt, contextlib.suppress(dg.MismatchError):
+        program(spoilt)
+    del spoilt
+    gc.collect()
+    later = [world.split(0) for _ in range(4)]
+    assert not any(one.mpi.iprobe() for one in later) and {one.allreduce(1) for one in later} == {world.size}
