@@ -97,7 +97,7 @@ def test_a_damaged_site_file_gives_a_warning_or_usable_routes(host, tmp_path, mo
     monkeypatch.setenv("DISTGPU_SITE_FILE", str(tmp_path / "site.json"))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        tuned = attempt(lambda *_: _site.load("here"), host, None)
+        tuned = attempt(lambda *_: _site.load("here")[0], host, None)
     assert not caught or (tuned == {} and "site.json" in str(caught[0].message))
     routes = Routes(tuned={host._device: tuned})
     assert {routes.choose("allreduce", host._device, nbytes) for nbytes in (0, 1 << 40)} <= set(_site.ROUTES)
