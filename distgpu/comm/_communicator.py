@@ -43,6 +43,7 @@ class Communicator(Collectives, Unpicklable):
         self._split = False
         self._peers, self._device, self._plans = peers, device, PlanCache()
         peers.public = mpi
+        peers.watch.watch_public(mpi)
         weakref.finalize(self, dropped.append, peers)
 
     def __repr__(self) -> str:

@@ -16,9 +16,6 @@ from typing import NamedTuple
 from distgpu.comm._mpi import MPI
 from distgpu.comm._wording import by_value, name_ranks
 
-PUBLIC = 0
-"""The context of all messages on the user's communicators, since several of ours may share one."""
-
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
 
 

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from distgpu.comm._deadlock import PUBLIC, Blocked, Transfer, others_may_act, stuck
+from distgpu.comm._deadlock import Blocked, Transfer, others_may_act, stuck
 from distgpu.comm._mpi import MPI
 from distgpu.comm._watch import SUSPICION, Watch, agreement, everyone, initialisation, watches
 from distgpu.plan._steps import Awaited, Need
@@ -130,4 +130,4 @@ class Inquiry:
 def _transfer(watch: Watch, need: Need) -> Transfer:
     ranks = [rank for rank in need.ranks if len(need.ranks) == 1 or rank not in watch.exited]
     partners: Sequence[int] = tuple(watch.processes[rank] for rank in ranks) if watch.processes else ()
-    return Transfer(partners, PUBLIC if need.public else watch.context, need.tag, need.sending)
+    return Transfer(partners, watch.public_context if need.public else watch.context, need.tag, need.sending)

@@ -61,6 +61,8 @@ class Watch:
         self._mpi, self.timeout = mpi, timeout
         self.context: int = mpi.bcast(secrets.randbits(63) + 1)
         """Names the channel alike on all its ranks."""
+        self.public_context = 0
+        """The same for the user's communicator, which several channels may share."""
         self.arrivals = 0
         """How many agreements this rank has entered."""
         self.deadlock: dict[int, str] = {}
@@ -76,6 +78,11 @@ class Watch:
         self._arrivals_of: dict[int, int] = {}
         self._sends: list[MPI.Request] = []
         watches.append(self)
+
+    def watch_public(self, mpi: MPI.Comm) -> None:
+        if mpi.Get_attr(_context_key()) is None:
+            mpi.Set_attr(_context_key(), -self.context)
+        self.public_context = mpi.Get_attr(_context_key())  # type: ignore[assignment]
 
     @functools.cached_property
     def processes(self) -> Sequence[int]:
@@ -194,6 +201,11 @@ class Watch:
         while not barrier.Test():
             self.serve()
             yield None
+
+
+@functools.cache
+def _context_key() -> int:
+    return MPI.Comm.Create_keyval()
 
 
 def _condemn(stories: dict[int, str], contexts: set[int]) -> None:

@@ -78,7 +78,7 @@ def init_against_a_collective(comm):
         (other_tags, ["rank 1 in irecv for a message from rank 0"]),
         (any_source_against_a_request, ["rank 0 in iallreduce", "in recv"]),
         (two_communicators, ["rank 0 in barrier", "in allreduce for rank 0 to call it too"]),
-        (two_halos, ["rank 0 in exchange"]),
+        (two_halos, ["in exchange for a message from rank 0"]),
         (init_against_a_collective, ["rank 0 in init", "in bcast"]),
     ],
 )
