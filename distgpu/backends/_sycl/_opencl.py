@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 import weakref
 from ctypes import POINTER, byref, c_char_p, c_int32, c_size_t, c_uint32, c_void_p
 from typing import Any
@@ -19,6 +20,7 @@ _OPTIONS = b"-cl-std=CL3.0 -cl-fp32-correctly-rounded-divide-sqrt"
 _SINGLE_FP_CONFIG, _UUID = 0x101B, 0x106A
 _SUBNORMALS, _CORRECT_ROUNDING = 1 << 0, 1 << 7
 _BINARY_SIZES, _BINARIES, _PROGRAM_DEVICES, _BUILD_LOG = 0x1165, 0x1166, 0x1163, 0x1183
+_REFERENCES = 0x1192
 _INDIRECT_ACCESS = (0x4200, 0x4201, 0x4202)  # to host, device and shared memory
 
 _STATUS = POINTER(c_int32)
@@ -29,6 +31,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "clCreateProgramWithBinary": (c_void_p, c_void_p, c_uint32, *[c_void_p] * 4, _STATUS),
     "clCreateProgramWithSource": (c_void_p, c_void_p, c_uint32, c_void_p, c_void_p, _STATUS),
     "clGetDeviceInfo": (c_int32, c_void_p, c_uint32, *_ANSWER),
+    "clGetKernelInfo": (c_int32, c_void_p, c_uint32, *_ANSWER),
     "clGetProgramBuildInfo": (c_int32, c_void_p, c_void_p, c_uint32, *_ANSWER),
     "clGetProgramInfo": (c_int32, c_void_p, c_uint32, *_ANSWER),
     "clReleaseKernel": (c_int32, c_void_p),
@@ -50,6 +53,7 @@ def runtime() -> ctypes.CDLL:
     return ctypes.CDLL(dpctl._sycl_queue.__file__)
 
 
+@functools.cache
 def _sycl_function(name: str, result: Any, *parameters: Any) -> Any:
     try:
         return ctypes.CFUNCTYPE(result, *parameters)((name, runtime()))
@@ -150,7 +154,19 @@ class OpenCLCompiler:
         # Arrays arrive as integers, so the driver cannot tell which allocations a kernel will touch.
         for kind in _INDIRECT_ACCESS:
             self._cl.clSetKernelExecInfo(handle, kind, 4, byref(c_uint32(1)))
-        kernel = _sycl_function(_NEW, c_void_p, c_size_t)(_KERNEL_BYTES)
+        # SYCL's runtime may never give back the reference that it takes. A trial tells how many stay behind.
+        self._drop(self._wrap(handle), handle, 0)
+        leaked = int.from_bytes(_query(self._cl.clGetKernelInfo, handle, _REFERENCES), sys.byteorder) - 1
+        return Handle(
+            self._wrap(handle), functools.partial(self._drop, handle=handle, references=1 + 2 * leaked)
+        )
+
+    def _wrap(self, handle: int) -> int:
+        kernel: int = _sycl_function(_NEW, c_void_p, c_size_t)(_KERNEL_BYTES)
         self._construct_kernel(kernel, handle, self._sycl_context.addressof_ref())
-        self._cl.clReleaseKernel(handle)
-        return Handle(kernel, _sycl_function("DPCTLKernel_Delete", None, c_void_p))
+        return kernel
+
+    def _drop(self, kernel: int, handle: int, references: int) -> None:
+        _sycl_function("DPCTLKernel_Delete", None, c_void_p)(kernel)
+        for _ in range(references):
+            self._cl.clReleaseKernel(handle)
