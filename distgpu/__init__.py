@@ -4,25 +4,31 @@ The public interface is `any`, `all` and the names in `__all__`, here and in `ga
 the package starts no MPI, opens no device and imports no optional package.
 """
 
-from distgpu import fhe, gaussians
+from distgpu import _released, fhe, gaussians
 from distgpu._errors import CompileError, Error, FormatError, MismatchError, Timeout
-from distgpu.array._create import distribute, load, zeros, zeros_like
-from distgpu.array._dist_array import DistArray
-from distgpu.array._reductions import all as all
-from distgpu.array._reductions import any as any
-from distgpu.array._reductions import max, min, sum, vdot
-from distgpu.array._wrap import from_local, from_padded
-from distgpu.backends._arrays import to_numpy
-from distgpu.backends._nvtx import mark_calls as _mark_calls
-from distgpu.comm._communicator import Communicator
-from distgpu.comm._init import init
-from distgpu.comm._progress import Request, wait_all
+from distgpu.array import (
+    DistArray,
+    distribute,
+    from_local,
+    from_padded,
+    load,
+    max,
+    min,
+    sum,
+    vdot,
+    zeros,
+    zeros_like,
+)
+from distgpu.array import all as all
+from distgpu.array import any as any
+from distgpu.backends import mark_calls as _mark_calls
+from distgpu.backends import to_numpy
+from distgpu.comm import Communicator, Request, init, wait_all
 from distgpu.gaussians import Gaussians
 from distgpu.graph import Graph
-from distgpu.halo._halo import Halo
-from distgpu.halo._index_halo import IndexHalo
-from distgpu.halo._migrate import migrate
-from distgpu.kernel._kernel import Kernel
+from distgpu.halo import Halo
+from distgpu.kernel import Kernel
+from distgpu.rows import IndexHalo, migrate
 from distgpu.scan import cummax, cummin, cumprod, cumsum, logcumsumexp
 
 __version__ = "0.1.0"
@@ -65,3 +71,4 @@ __all__ = [
 ]
 
 _mark_calls(globals())
+_released.register()

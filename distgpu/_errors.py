@@ -95,20 +95,13 @@ def file_errors(verb: str, path: str | PathLike[str]) -> Iterator[None]:
         raise also(Error, kind)(f"cannot {verb} {fspath(path)}: {error.strerror or error}") from None
 
 
-class named:
-    """`with named("cumsum"):` starts the message of a bad argument with the call's name."""
-
-    __slots__ = ("_call",)
-
-    def __init__(self, call: str) -> None:
-        self._call = call
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, BadType | BadValue):
-            raise type(error)(f"{self._call}: {error}") from None
+@contextmanager
+def named(call: str) -> Iterator[None]:
+    """Start the message of a bad argument with the call's name."""
+    try:
+        yield
+    except (BadType, BadValue) as error:
+        raise type(error)(f"{call}: {error}") from None
 
 
 def as_path(path: str | PathLike[str]) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from distgpu.cli._bench._page import markdown_table
 from distgpu.cli._bench._runs import read_runs, title
-from distgpu.comm._groups import group_sizes
+from distgpu.comm.collectives._groups import group_sizes
 
 DOCS = Path(__file__).parent.parent / "docs"
 GPUS = (8, 64, 512, 4096)

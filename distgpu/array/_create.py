@@ -11,28 +11,33 @@ from distgpu.array._keywords import make_layout
 from distgpu.array._layout import Layout, lengths, within
 from distgpu.array._move import Move, store
 from distgpu.array._npy_read import NpyFile
-from distgpu.array._shared_source import shared_source
-from distgpu.backends._arrays import as_shape, library_named, view
-from distgpu.backends._buffer import Buffer, Library, ordered
-from distgpu.backends._device import Device
-from distgpu.backends._dtypes import DType, as_dtype
-from distgpu.backends._host import HOST
-from distgpu.backends._torch import refuse_gradients
-from distgpu.backends._transfer import copy_to
-from distgpu.comm import Communicator
-from distgpu.comm._agreement import agreed
-from distgpu.comm._objects import broadcast_object
-from distgpu.comm._threads import collective
+from distgpu.backends import (
+    HOST,
+    Buffer,
+    Device,
+    DType,
+    Library,
+    as_dtype,
+    as_shape,
+    copy_to,
+    library_named,
+    ordered,
+    refuse_gradients,
+    view,
+)
+from distgpu.comm import (
+    Communicator,
+    broadcast_object,
+    check_communicator,
+    collective,
+    collectively,
+    device_of,
+    peers_of,
+)
+from distgpu.files import shared_source
 
 KINDS_KEPT = ("torch", "dpnp")
 """Libraries whose arrays stay what they are in a DistArray, beside each device's own."""
-
-
-def check_communicator(comm: Any, call: str) -> None:
-    if not isinstance(comm, Communicator):
-        raise BadType(
-            f"{call}: the first argument is the communicator from dg.init(), not {type(comm).__name__}"
-        )
 
 
 def _zeros(comm: Communicator, layout: Layout, dtype: DType, device: Device, library: Library) -> DistArray:
@@ -50,10 +55,10 @@ def zeros(comm: Communicator, shape: Any, dtype: Any = "float64", **layout: Any)
     The layout keywords are `grid`, `cuts`, `like`, `halo` and `periodic`.
     """
     check_communicator(comm, "zeros")
-    with agreed(comm, "zeros") as facts:
+    with collectively(comm, "zeros") as facts:
         cells = make_layout(as_shape(shape), comm.rank, comm.size, layout)
         facts.update(cells.facts(), dtype=str(as_dtype(dtype)))
-        result = _zeros(comm, cells, as_dtype(dtype), comm._device, comm._device.library)
+        result = _zeros(comm, cells, as_dtype(dtype), device_of(comm), device_of(comm).library)
     return result
 
 
@@ -62,7 +67,7 @@ def zeros_like(a: DistArray, dtype: Any = None) -> DistArray:
     """Zeros with the whole layout of `a`, ghost cells and periodicity included. Collective."""
     if not isinstance(a, DistArray):
         raise BadType(f"zeros_like takes a DistArray, not {type(a).__name__}")
-    with agreed(a.comm, "zeros_like", **a._layout.facts()) as facts:
+    with collectively(a.comm, "zeros_like", **a._layout.facts()) as facts:
         dtype = a.dtype if dtype is None else as_dtype(dtype)
         facts["dtype"] = str(dtype)
         result = _zeros(a.comm, a._layout, dtype, a._buffer.device, a._buffer.library)
@@ -81,9 +86,9 @@ def distribute(comm: Communicator, x: Any, *, root: int | None = 0, **layout: An
     The layout keywords are `grid`, `cuts`, `like`, `halo` and `periodic`.
     """
     check_communicator(comm, "distribute")
-    device = comm._device
+    device = device_of(comm)
     whole: Buffer | None = None
-    with agreed(comm, "distribute") as facts:
+    with collectively(comm, "distribute") as facts:
         facts["root"] = root = as_root(root, comm)
         if root in (None, comm.rank):
             whole = view(x)
@@ -93,9 +98,9 @@ def distribute(comm: Communicator, x: Any, *, root: int | None = 0, **layout: An
     header: Any = whole and (whole.shape, as_dtype(whole.dtype), whole.device is device, whole.library.name)
     shape, dtype, on_device, kind = header if root is None else broadcast_object(comm, header, root)
 
-    with agreed(comm, "distribute", dtype=str(dtype)) as facts:
+    with collectively(comm, "distribute", dtype=str(dtype)) as facts:
         cells = make_layout(shape, comm.rank, comm.size, layout)
-        facts.update(cells.facts(), route=comm._peers.route(device))
+        facts.update(cells.facts(), route=peers_of(comm).route(device))
         result = allocate(comm, cells, dtype, device, _library(kind if on_device else "", device))
         if root is None and whole is not None:
             store(result._buffer, whole[within(cells.box, cells.whole)])
@@ -108,7 +113,7 @@ def distribute(comm: Communicator, x: Any, *, root: int | None = 0, **layout: An
     if root is not None:
         move.run()
         if not on_device:
-            with agreed(comm, "distribute"):
+            with collectively(comm, "distribute"):
                 store(result._buffer, block)
     return result
 
@@ -120,10 +125,10 @@ def load(comm: Communicator, path: str | os.PathLike[str], **layout: Any) -> Dis
     Ghost cells are zero. The layout keywords are `grid`, `cuts`, `like`, `halo` and `periodic`.
     """
     check_communicator(comm, "load")
-    with shared_source(comm, "load", path) as source, agreed(comm, "load") as facts:
+    with shared_source(comm, "load", path) as source, collectively(comm, "load") as facts:
         file = NpyFile(source)
         cells = make_layout(file.shape, comm.rank, comm.size, layout)
         facts.update(cells.facts())
-        result = allocate(comm, cells, as_dtype(file.dtype), comm._device, comm._device.library)
+        result = allocate(comm, cells, as_dtype(file.dtype), device_of(comm), device_of(comm).library)
         file.read(cells.box, result._buffer)
     return result

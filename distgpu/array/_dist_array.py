@@ -10,28 +10,31 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from distgpu._arguments import as_axis, integer
 from distgpu._errors import BadType, BadValue, warn
-from distgpu.array._keywords import as_axis, make_layout, per_axis
+from distgpu.array._keywords import make_layout, per_axis
 from distgpu.array._layout import Layout, lengths, within
 from distgpu.array._move import Move
 from distgpu.array._npy_write import write_npy
 from distgpu.array._owner import owners
-from distgpu.backends._arrays import as_array, duplicate, view
-from distgpu.backends._buffer import Buffer, Library, c_strides, ordered
-from distgpu.backends._device import Device
-from distgpu.backends._dtypes import DType, Shape, as_dtype
-from distgpu.backends._host import HOST
-from distgpu.backends._transfer import copy_to
-from distgpu.comm import Communicator
-from distgpu.comm._agreement import agreed
-from distgpu.comm._options import integer
-from distgpu.comm._threads import collective
+from distgpu.backends import (
+    HOST,
+    Buffer,
+    Device,
+    DType,
+    Library,
+    Shape,
+    as_array,
+    copy_to,
+    duplicate,
+    ordered,
+    view,
+)
+from distgpu.comm import Communicator, collective, collectively, device_of, peers_of
 
 
 def as_root(root: Any, comm: Communicator) -> int | None:
-    if root is not None and not 0 <= integer(root, "root") < comm.size:
-        raise BadValue(f"root must be None or a rank from 0 to {comm.size - 1}, not {root}")
-    return None if root is None else int(root)
+    return None if root is None else integer(root, "root", 0, comm.size - 1)
 
 
 def allocate(comm: Communicator, layout: Layout, dtype: DType, device: Device, library: Library) -> DistArray:
@@ -55,14 +58,17 @@ class DistArray:
 
     def _hold(self, padded: Buffer) -> None:
         layout = self._layout
-        self._whole = self._owned = padded
-        self._local = padded.owner
+        self._whole, self._owned, self._local = padded, layout.cells(padded), padded.owner
         if layout.padded_box != layout.box:
-            # Not from the library's view, whose strides and address mean nothing if it is thin or empty.
-            strides = c_strides(padded.shape, padded.dtype.itemsize)
-            offset = sum(before * step for (before, _), step in zip(layout.widths, strides, strict=True))
-            self._owned = padded.restride(lengths(layout.box), strides, offset)
             self._local = padded.owner[within(layout.box, layout.padded_box)]
+        about = (
+            padded.library,
+            padded.device,
+            padded.dtype,
+            padded.writable,
+            peers_of(self.comm).watchdog.context,
+        )
+        self._key = layout.key, *about
 
     def _follow(self) -> None:
         """Go where the block's library has moved it, as torch's `share_memory_` and `set_` do."""
@@ -226,13 +232,13 @@ class DistArray:
         which gives an int. Periodic axes wrap. A ghost cell beyond a wall counts as the nearest real
         cell, and an index further out is an error.
         """
-        return owners(self._layout, indices, self.comm._device)
+        return owners(self._layout, indices, device_of(self.comm))
 
     @collective
     def gather(self, root: int | None = 0) -> NDArray[Any] | None:
         """The whole array in NumPy on `root`, and None elsewhere; with `root=None` on all. Collective."""
         comm, layout = self.comm, self._layout
-        with agreed(comm, "DistArray.gather", dtype=str(self.dtype), **layout.facts()) as facts:
+        with collectively(comm, "DistArray.gather", dtype=str(self.dtype), **layout.facts()) as facts:
             facts["root"] = root = as_root(root, comm)
             receivers = range(comm.size) if root is None else [root]
             wanted = layout.whole if comm.rank in receivers else (range(0),) * self.ndim
@@ -250,9 +256,9 @@ class DistArray:
         Keywords that are left out take their usual defaults, not this array's values.
         """
         comm, old = self.comm, self._layout
-        with agreed(comm, "redistribute", dtype=str(self.dtype), source=old.cuts) as facts:
+        with collectively(comm, "redistribute", dtype=str(self.dtype), source=old.cuts) as facts:
             new, block = make_layout(self.shape, comm.rank, comm.size, layout), self._buffer
-            facts.update(new.facts(), route=comm._peers.route(block.device))
+            facts.update(new.facts(), route=peers_of(comm).route(block.device))
             result = allocate(comm, new, self.dtype, block.device, block.library)
             move = Move(
                 comm, block, old.box, new.owners(old.box), result._buffer, new.box, old.owners(new.box)
@@ -268,11 +274,8 @@ class DistArray:
         """
         write_npy(self.comm, path, self._layout, self._buffer)
 
-    def _empty_like(self, dtype: Any = None) -> DistArray:
-        """An array of this layout and kind, with zeros in its ghost cells only. Not collective."""
-        dtype = self.dtype if dtype is None else as_dtype(dtype)
-        return allocate(self.comm, self._layout, dtype, self._buffer.device, self._buffer.library)
-
-    def _kernel_cells(self) -> tuple[Buffer, Layout]:
-        """What the layers below, which cannot name this class, ask for."""
-        return self._buffer, self._layout
+    def _see(self, key: list[Any]) -> int:
+        """As `Library.see`, with the address of the padded block."""
+        key += self._key
+        whole = self._whole
+        return whole.library.see(whole.owner, key) if whole.library.watches else whole.address

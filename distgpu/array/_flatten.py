@@ -7,14 +7,9 @@ import math
 from collections.abc import Iterator
 
 from distgpu.array._layout import Box, Layout, lengths, overlap
-from distgpu.backends._buffer import c_strides
-from distgpu.backends._device import Device
-from distgpu.backends._dtypes import Shape
-from distgpu.comm import Communicator
-from distgpu.comm._shares import even_counts, spans
-from distgpu.plan._rearrange import Rearrange, Strided
-from distgpu.plan._region import Region, scratch
-from distgpu.plan._steps import Step
+from distgpu.backends import Shape, c_strides
+from distgpu.comm import Link, even_counts, spans
+from distgpu.plan import Rearrange, Region, Step, Strided, scratch
 
 
 def block_sizes(layout: Layout) -> Shape:
@@ -55,8 +50,7 @@ def _part(array: Region, strides: Shape, origin: Box, box: Box, shift: int = 0) 
 
 
 def regroup(
-    comm: Communicator,
-    device: Device,
+    link: Link,
     layout: Layout,
     cuts: Shape,
     block: Strided,
@@ -72,25 +66,25 @@ def regroup(
         for box in _boxes(span, shape)
         if all(part := overlap(box, layout.box))
     ]
-    mine = pieces[comm.rank]
+    mine = pieces[link.rank]
     in_piece = [
         (rank, part, _part(piece, c_strides(shape, itemsize), layout.whole, part, mine.start * itemsize))
         for box in _boxes(mine, shape)
         for rank, part in layout.owners(box)
     ]
     sources, targets = (in_block, in_piece) if flatten else (in_piece, in_block)
-    own = {part: place for rank, part, place in sources if rank == comm.rank}
+    own = {part: place for rank, part, place in sources if rank == link.rank}
     packs: list[Step] = []
     unpacks: list[Step] = []
     sends, receives = [], []
     for rank, part, place in sources:
-        if rank != comm.rank:
+        if rank != link.rank:
             message = scratch(place[0].size, piece.dtype)
             packs.append(Rearrange(lengths(part), (message, None), place))
             sends.append((rank, message.view()))
     for rank, part, place in targets:
-        if rank != comm.rank:
+        if rank != link.rank:
             message = scratch(place[0].size, piece.dtype)
             receives.append((rank, message.view()))
-        unpacks.append(Rearrange(lengths(part), place, own[part] if rank == comm.rank else (message, None)))
-    return [*packs, *comm._peers.exchange(device, sends, receives), *unpacks]
+        unpacks.append(Rearrange(lengths(part), place, own[part] if rank == link.rank else (message, None)))
+    return [*packs, *link.exchange(sends, receives), *unpacks]

@@ -9,24 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from distgpu._arguments import integer
 from distgpu._errors import BadType, BadValue
 from distgpu.array._layout import Layout
-from distgpu.backends._dtypes import Shape
-from distgpu.comm._options import integer
-from distgpu.comm._shares import even_counts
+from distgpu.backends import Shape
+from distgpu.comm import even_counts
 
 _KEYWORDS = ("grid", "cuts", "like", "halo", "periodic")
 
 
 def is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
-
-
-def as_axis(axis: Any, ndim: int) -> int:
-    number = integer(axis, "axis")
-    if not -ndim <= number < ndim:
-        raise BadValue(f"axis {number} is out of range for an array with {ndim} axes")
-    return number % ndim
 
 
 def per_axis(value: Any, ndim: int, name: str) -> list[Any]:
@@ -50,15 +43,11 @@ def per_side(value: Any, ndim: int, name: str) -> list[tuple[Any, Any]]:
     return pairs
 
 
-def _count(value: Any, name: str, least: int = 0) -> int:
-    if (number := integer(value, name)) < least:
-        raise BadValue(f"{name} must be at least {least}, not {number}")
-    return number
-
-
 def as_widths(halo: Any, ndim: int) -> tuple[tuple[int, int], ...]:
     name = "a halo's width"
-    return tuple((_count(low, name), _count(high, name)) for low, high in per_side(halo, ndim, "halo"))
+    return tuple(
+        (integer(low, name, 0), integer(high, name, 0)) for low, high in per_side(halo, ndim, "halo")
+    )
 
 
 def as_periodic(periodic: Any, ndim: int) -> tuple[bool, ...]:
@@ -71,7 +60,7 @@ def as_periodic(periodic: Any, ndim: int) -> tuple[bool, ...]:
 def as_grid(grid: Any, ndim: int, ranks: int) -> Shape:
     if not is_sequence(grid) and (ndim > 1 or isinstance(grid, str)):
         raise BadValue(f"grid must give the number of ranks along each of the {ndim} axes, not {grid!r}")
-    counts = tuple(_count(count, "an entry of grid", 1) for count in per_axis(grid, ndim, "grid"))
+    counts = tuple(integer(count, "an entry of grid", 1) for count in per_axis(grid, ndim, "grid"))
     if math.prod(counts) != ranks:
         raise BadValue(f"the grid {counts} needs {math.prod(counts)} ranks, and the communicator has {ranks}")
     return counts
@@ -114,7 +103,7 @@ def _given_cuts(cuts: Any, shape: Shape) -> list[tuple[int, ...] | None]:
             continue
         if not is_sequence(cut):
             raise BadType(f"cuts takes a list of block lengths, or None, for each axis, not {cut!r}")
-        blocks = tuple(_count(length, "a block's length") for length in cut)
+        blocks = tuple(integer(length, "a block's length", 0) for length in cut)
         if sum(blocks) != shape[axis]:
             raise BadValue(
                 f"the cuts of axis {axis} add up to {sum(blocks)}, and its length is {shape[axis]}"

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from distgpu.backends._dtypes import Shape
-from distgpu.comm._shares import spans
+from distgpu.backends import Buffer, Shape, c_strides
+from distgpu.comm import spans
 
 Box = tuple[range, ...]
 """A block of cells, by its indices along each axis."""
@@ -76,6 +76,20 @@ class Layout:
     @property
     def whole(self) -> Box:
         return tuple(map(range, self.shape))
+
+    @cached_property
+    def key(self) -> str:
+        """Stands for it among a cache's keys. A string's hash is worked out only once."""
+        return repr(self)
+
+    def cells(self, padded: Buffer) -> Buffer:
+        """The owned part of a padded block."""
+        if self.padded_box == self.box:
+            return padded
+        # Not from the library's view, whose strides and address mean nothing if it is thin or empty.
+        strides = c_strides(padded.shape, padded.dtype.itemsize)
+        offset = sum(before * step for (before, _), step in zip(self.widths, strides, strict=True))
+        return padded.restride(lengths(self.box), strides, offset)
 
     def rank_at(self, coords: Sequence[int]) -> int:
         rank = 0

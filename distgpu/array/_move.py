@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from distgpu.array._layout import Box, within
-from distgpu.backends._buffer import Buffer, ordered
-from distgpu.backends._transfer import assign, copy_to, dense
-from distgpu.comm import Communicator
-from distgpu.plan._plan import Plan
-from distgpu.plan._region import fixed
+from distgpu.backends import Buffer, assign, copy_to, dense, ordered
+from distgpu.comm import Communicator, peers_of
+from distgpu.plan import Plan, fixed
 
 Parts = Iterable[tuple[int, Box]]
 """Ranks, each with the cells that go to it or come from it."""
@@ -52,7 +50,7 @@ class Move:
                     landing = device.empty(place.shape, place.dtype)
                     self._copies.append((place, landing))
                 incoming.append((rank, fixed(landing).view()))
-            self._plan = Plan(device, [], comm._peers.exchange(device, outgoing, incoming))
+            self._plan = Plan(device, [], peers_of(comm).link(device).exchange(outgoing, incoming))
             self._bound = self._plan.bind()
 
     def run(self) -> None:

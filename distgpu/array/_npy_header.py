@@ -8,9 +8,8 @@ import re
 from dataclasses import dataclass
 
 from distgpu._errors import FormatError
-from distgpu.array._source import Source
-from distgpu.array._stored_dtypes import describe, described, map_types, unstorable
-from distgpu.backends._dtypes import DType, Shape, as_dtype
+from distgpu.backends import DType, Shape, as_dtype
+from distgpu.files import Source, describe, described, map_types, unstorable
 
 _MAGIC = b"\x93NUMPY"
 _VERSION_END = len(_MAGIC) + 2

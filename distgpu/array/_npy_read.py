@@ -12,10 +12,8 @@ from distgpu.array import _runs
 from distgpu.array._layout import Box, lengths, within
 from distgpu.array._move import store
 from distgpu.array._npy_header import read_header
-from distgpu.array._source import Source
-from distgpu.backends._buffer import Buffer
-from distgpu.backends._dtypes import BYTE
-from distgpu.backends._host import HOST, host_array
+from distgpu.backends import BYTE, HOST, Buffer, host_array
+from distgpu.files import Source
 
 _PAGE_BYTES = 4096
 

@@ -11,14 +11,9 @@ from distgpu.array._layout import Box, Layout, lengths, overlap, within
 from distgpu.array._move import Move
 from distgpu.array._npy_header import encode_header
 from distgpu.array._npy_read import bytes_of
-from distgpu.array._shared_file import SharedFile, shared_file
-from distgpu.array._suffixes import warn_of_name
-from distgpu.backends._buffer import Buffer
-from distgpu.backends._dtypes import Shape
-from distgpu.backends._host import HOST
-from distgpu.backends._transfer import copy_to
-from distgpu.comm import Communicator
-from distgpu.comm._agreement import agreed
+from distgpu.backends import HOST, Buffer, Shape, copy_to
+from distgpu.comm import Communicator, collectively
+from distgpu.files import SharedFile, shared_file, warn_of_name
 
 # A write costs as much as copying a few KiB, so blocks that interleave finely, such as the columns of a
 # tall array, are joined by messages first.
@@ -28,14 +23,14 @@ _MANY_RUNS = 1 << 14
 
 def write_npy(comm: Communicator, path: str | os.PathLike[str], layout: Layout, block: Buffer) -> None:
     """Collective."""
-    with agreed(comm, "save", dtype=str(block.dtype), cuts=layout.cuts, memory=block.device.backend):
+    with collectively(comm, "save", dtype=str(block.dtype), cuts=layout.cuts, memory=block.device.backend):
         path, header = as_path(path), encode_header(layout.shape, block.dtype)
         warn_of_name(path, "an array in .npy format", ".npy")
     most = _runs.PIECE_BYTES // max(block.dtype.itemsize, 1)
     with shared_file(comm, path, len(header) + math.prod(layout.shape) * block.dtype.itemsize) as file:
         if not _interleaved(layout, block.dtype.itemsize):
             for piece in _runs.pieces(layout.box, most):
-                _write(file, len(header), layout.shape, piece, block[within(piece, layout.box)])
+                write_box(file, len(header), layout.shape, piece, block[within(piece, layout.box)])
         else:
             _write_joined(comm, file, len(header), layout, block, list(_runs.pieces(layout.whole, most)))
         if comm.rank == 0:
@@ -48,7 +43,7 @@ def _interleaved(layout: Layout, itemsize: int) -> bool:
     return math.prod(largest[axis:]) * itemsize < _SHORT_RUN_BYTES and math.prod(largest[:axis]) > _MANY_RUNS
 
 
-def _write(file: SharedFile, start: int, shape: Shape, box: Box, cells: Buffer) -> None:
+def write_box(file: SharedFile, start: int, shape: Shape, box: Box, cells: Buffer) -> None:
     if not cells.nbytes:
         return
     memory = bytes_of(cells if cells.device.is_host and cells.contiguous else copy_to(HOST, cells))
@@ -64,7 +59,7 @@ def _write_joined(
     rounds = -(-len(slabs) // comm.size)
     nothing = (range(0),) * len(layout.shape)
     for number in range(rounds):
-        with agreed(comm, "save"):
+        with collectively(comm, "save"):
             turn = slabs[number::rounds]
             slab = turn[comm.rank] if comm.rank < len(turn) else nothing
             cells = block.device.empty(lengths(slab), block.dtype)
@@ -72,5 +67,5 @@ def _write_joined(
             sends = [(rank, part) for rank, part in parts if all(part)]
             move = Move(comm, block, layout.box, sends, cells, slab, layout.owners(slab))
         move.run()
-        with agreed(comm, "save"):
-            _write(file, start, layout.shape, slab, cells)
+        with collectively(comm, "save"):
+            write_box(file, start, layout.shape, slab, cells)

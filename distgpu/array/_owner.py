@@ -9,16 +9,9 @@ import numpy as np
 
 from distgpu._errors import BadType, BadValue
 from distgpu.array._layout import Layout
-from distgpu.backends._arrays import to_numpy, view
-from distgpu.backends._buffer import Buffer, ordered
-from distgpu.backends._device import Device
-from distgpu.backends._dtypes import DType
-from distgpu.backends._transfer import dense
-from distgpu.kernel._kernel import Kernel
-from distgpu.kernel._parameters import c_name
-from distgpu.plan._plan import Plan
-from distgpu.plan._region import fixed, table
-from distgpu.plan._steps import Step, Zero
+from distgpu.backends import Buffer, Device, DType, dense, ordered, to_numpy, view
+from distgpu.kernel import Kernel, c_name
+from distgpu.plan import Plan, Step, Zero, fixed, table
 
 _INT64 = np.dtype(np.int64)
 

@@ -7,13 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from distgpu.backends._device import Device
-from distgpu.backends._dtypes import DType, Shape
-from distgpu.kernel._operators import Operator, element_form, element_type
-from distgpu.kernel._program import Program, skeleton
-from distgpu.plan._rearrange import Strided
-from distgpu.plan._region import Region, scratch, table
-from distgpu.plan._steps import Launch, Step
+from distgpu.backends import Device, DType, Shape
+from distgpu.kernel import Operator, Program, element_form, element_type, skeleton
+from distgpu.plan import Launch, Region, Step, Strided, scratch, table
 
 _THREADS = 256
 _CHUNKS = {

@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from distgpu.array._dist_array import DistArray
 from distgpu.array._flatten import block_sizes, flat_cuts, lies_flat, regroup
+from distgpu.array._layout import Layout
 from distgpu.array._reduce_launches import reduce_steps
-from distgpu.backends._buffer import Buffer
-from distgpu.backends._dtypes import as_dtype
-from distgpu.comm._shares import spans
-from distgpu.kernel._operators import Operator
-from distgpu.kernel._tree import Partials, Tree
-from distgpu.plan._plan import Plan
-from distgpu.plan._rearrange import Rearrange, Strided
-from distgpu.plan._region import argument, scratch, table
-from distgpu.plan._steps import Copy, Step, Zero
+from distgpu.backends import Buffer, as_dtype
+from distgpu.comm import spans
+from distgpu.kernel import Operator, Partials, Tree
+from distgpu.plan import Call, Copy, Rearrange, Step, Strided, Zero, scratch, table
 
 
 def loadable(block: Buffer) -> bool:
@@ -25,12 +18,12 @@ def loadable(block: Buffer) -> bool:
     return block.plain and (block.contiguous or not any(step % block.dtype.itemsize for step in block.steps))
 
 
-def reduction_plan(
-    operator: Operator, blocks: Sequence[Buffer], whole: DistArray | None, exact: bool
-) -> Plan:
-    """With the arguments (*blocks, out). They are parts of arrays laid out as `whole`, if that is given."""
+def reduction_steps(call: Call, operator: Operator, layout: Layout | None, exact: bool) -> list[Step]:
+    """The call's arrays are its blocks and then `out`. The blocks are those of `layout`, if that is given."""
+    *inputs, out = call.regions
+    blocks = [call.array(place) for place in range(len(inputs))]
     device, shape = blocks[0].device, blocks[0].shape
-    inputs, out = [argument(block.size, block.dtype) for block in blocks], argument(1, operator.result)
+    link = call.ranks and call.ranks.link(device, call.mode)
     arrays: list[Strided] = [(x, block.strides) for x, block in zip(inputs, blocks, strict=True)]
     steps: list[Step] = []
     for number, block in enumerate(blocks):
@@ -39,14 +32,14 @@ def reduction_plan(
             steps.append(Rearrange(shape, packed, arrays[number]))
             arrays[number] = packed
 
-    rank, cuts = (0, (blocks[0].size,)) if whole is None else (whole.comm.rank, block_sizes(whole._layout))
-    if whole is not None and exact and not lies_flat(whole._layout):
+    rank, cuts = (0, (blocks[0].size,)) if layout is None else (layout.rank, block_sizes(layout))
+    if layout is not None and exact and not lies_flat(layout):
         # The tree runs over the flattened array, in which such a block is many short ranges.
-        cuts = flat_cuts(whole._layout)
+        cuts = flat_cuts(layout)
         shape = (cuts[rank],)
         for number, array in enumerate(arrays):
             piece = scratch(cuts[rank], array[0].dtype)
-            steps += regroup(whole.comm, device, whole._layout, cuts, array, piece, flatten=True)
+            steps += regroup(link, layout, cuts, array, piece, flatten=True)
             arrays[number] = piece, None
 
     tree, owned = Tree(device, operator, 1, exact), spans(cuts)
@@ -61,9 +54,9 @@ def reduction_plan(
         most = max(map(len, parts))
         gathered = own = scratch(most, operator.partial)
         steps += reduce_steps(device, operator, shape, arrays, mine, own)
-        if whole is not None and len(parts) > 1:
+        if len(parts) > 1:
             gathered = scratch(most * len(parts), operator.partial)
-            steps += whole.comm._peers.allgather(device, own.view(), gathered.view())
+            steps += link.allgather(own.view(), gathered.view())
         rows = {part: owner * most + row for owner, some in enumerate(parts) for row, part in enumerate(some)}
         steps += tree.emit({range(sum(cuts)): 0}, Partials(rows, gathered, 1), out)
-    return Plan(device, [*inputs, out], steps)
+    return steps

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import functools
-from contextlib import nullcontext
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
-from distgpu._errors import BadType, BadValue, named
+from distgpu._arguments import as_flag
+from distgpu._errors import BadType, BadValue
 from distgpu.array._dist_array import DistArray
-from distgpu.array._reduce_plan import loadable, reduction_plan
-from distgpu.backends._arrays import check_out, view, view_in_place
-from distgpu.backends._buffer import Buffer, mark_written, ordered
-from distgpu.backends._dtypes import DType
-from distgpu.backends._torch import refuse_gradients
-from distgpu.comm._agreement import checked
-from distgpu.comm._options import as_flag
-from distgpu.kernel._operators import Operator, operator_for, supported
-from distgpu.plan._cache import PlanCache
-from distgpu.plan._plan import Plan
-from distgpu.plan._region import Bound
+from distgpu.array._reduce_plan import reduction_steps
+from distgpu.backends import (
+    Buffer,
+    DType,
+    check_out,
+    refuse_gradients,
+    view_in_place,
+)
+from distgpu.comm import peers_of
+from distgpu.kernel import Operator, operator_for, supported
+from distgpu.plan import Call, Invocation, Operation, PlanCache, Prepared, model_of, recordable, run
 
-_plans = PlanCache(256)
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 @functools.cache
@@ -38,81 +39,73 @@ def _operator(call: str, *dtypes: DType) -> Operator:
         raise BadType(f"{first} and {second} have no common dtype: convert one of the arrays") from None
 
 
-def _blocks(arrays: tuple[Any, ...], whole: DistArray | None) -> list[Buffer]:
-    if whole is None:
-        blocks = [view(array) for array in arrays]
+def _check_alike(a: Any, b: Any, blocks: list[Buffer]) -> None:
+    if isinstance(a, DistArray) != isinstance(b, DistArray):
+        other = b if isinstance(a, DistArray) else a
+        raise BadType(f"one array is a DistArray, and the other a {type(other).__name__}")
+    if not isinstance(a, DistArray):
         if blocks[0].shape != blocks[-1].shape:
             raise BadValue(f"the arrays have the shapes {blocks[0].shape} and {blocks[-1].shape}")
-    else:
-        for array in arrays:
-            if not isinstance(array, DistArray):
-                raise BadType(f"one array is a DistArray, and the other a {type(array).__name__}")
-            if array.comm is not whole.comm:
-                raise BadValue("the arrays belong to different communicators")
-            if array.cuts != whole.cuts:
-                raise BadValue(
-                    f"the arrays are cut into {whole.cuts} and {array.cuts}: make one like= the other"
-                )
-        blocks = [array._buffer for array in arrays]
+    elif a.comm is not b.comm:
+        raise BadValue("the arrays belong to different communicators")
+    elif a.cuts != b.cuts:
+        raise BadValue(f"the arrays are cut into {a.cuts} and {b.cuts}: make one like= the other")
     if blocks[0].device is not blocks[-1].device:
         raise BadType(f"the arrays lie on {blocks[0].device} and {blocks[-1].device}")
+
+
+def _prepare(call: Call) -> Prepared:
+    name, a, last = call.operation.name, call.given[0], len(call.given) - 1
+    blocks = [call.array(place) for place in range(last)]
+    _check_alike(a, call.given[-2], blocks)
     for block in blocks:
         refuse_gradients(block)
-    return blocks
-
-
-def _prepare(
-    call: str,
-    arrays: tuple[Any, ...],
-    whole: DistArray | None,
-    out: Any,
-    reproducible: Any,
-    facts: dict[str, Any],
-) -> tuple[Plan, Bound, list[Buffer]]:
-    """The bound plan, and the arrays that it works on, the result last."""
-    blocks = _blocks(arrays, whole)
-    first, exact = blocks[0], as_flag(reproducible, "reproducible")
-    device, operator = first.device, _operator(call, *(block.dtype for block in blocks))
-    if call in ("min", "max") and not (first if whole is None else whole).size:
-        raise BadValue(f"an empty array has no {call}imum")
-    if out is None:
-        result = first.library.empty(device, (), operator.result)
+    layout, exact = a._layout if call.ranks else None, as_flag(call.options[0], "reproducible")
+    device, operator = blocks[0].device, _operator(name, *(block.dtype for block in blocks))
+    if name in ("min", "max") and 0 in (layout or blocks[0]).shape:
+        raise BadValue(f"an empty array has no {name}imum")
+    if call.given[last] is None:
+        call.result(last, model_of(blocks[0].library, device, (), operator.result))
     else:
-        result = view_in_place(out, "out")
+        result = view_in_place(call.given[last], "out")
         # One element of any shape will do: a kernel takes it through a pointer.
         check_out(result, result.shape if result.size == 1 else (), operator.result, device)
         if not result.plain:
             raise BadValue("out must be aligned and in native byte order")
-
-    plans = _plans if whole is None else whole.comm._plans
-    forms = ((block.dtype, block.contiguous or block.strides, loadable(block)) for block in blocks)
-    key = (call, exact, device, first.shape if whole is None else whole.cuts, *forms)
-    with ordered(*blocks, result):
-        if (known := plans.get(key)) is None:
-            terms: dict[str, Any] = {
-                "dtype": ", ".join(str(block.dtype) for block in blocks),
-                "reproducible": exact,
-            }
-            if whole is not None:
-                terms.update(cuts=whole.cuts, route=whole.comm._peers.route(device))
-            known = plans[key] = reduction_plan(operator, blocks, whole, exact and operator.rounds), terms
-        plan, terms = known
-        facts.update(terms)
-        return plan, plan.bind(*(block.address for block in blocks), result.address), [*blocks, result]
+    call.claim.facts = {"dtype": ", ".join(str(block.dtype) for block in blocks), "reproducible": exact}
+    if layout is not None:
+        call.claim.facts.update(cuts=layout.cuts, route=call.ranks.route(device))
+    steps = reduction_steps(call, operator, layout, exact and operator.rounds)
+    return call.prepared(device, steps, call.answering(last))
 
 
-def _reduce(call: str, out: Any, reproducible: Any, *arrays: Any) -> Any:
-    whole = next((array for array in arrays if isinstance(array, DistArray)), None)
-    with nullcontext() if whole is None else whole.comm._peers:
-        with nullcontext({}) if whole is None else checked(whole.comm, call) as facts, named(call):
-            plan, bound, buffers = _prepare(call, arrays, whole, out, reproducible, facts)
-        with ordered(*buffers) as stream:
-            plan.execute(bound, stream)
-    if out is not None:
-        mark_written(buffers[-1])
-    return buffers[0].library.answer(buffers[-1]) if out is None else out
+_PLANS = PlanCache()
+_NAMES = ("sum", "vdot", "min", "max", "any", "all")
+_LOCAL = {name: Operation(name, _prepare, _PLANS, distributed=True) for name in _NAMES}
+_DISTRIBUTED = {name: Operation(name, _prepare, distributed=True) for name in _NAMES}
 
 
+def _reduction(name: str, arrays: tuple[Any, ...]) -> tuple[Operation, Any]:
+    whole = arrays[0] if isinstance(arrays[0], DistArray) else arrays[-2]
+    return (
+        (_DISTRIBUTED[name], peers_of(whole.comm)) if isinstance(whole, DistArray) else (_LOCAL[name], None)
+    )
+
+
+def _reduce(name: str, reproducible: Any, *arrays: Any) -> Any:
+    operation, peers = _reduction(name, arrays)
+    return run(operation, peers, (reproducible,), arrays)
+
+
+def _recorded(function: F) -> F:
+    def describe(state: object, out: Any, reproducible: Any = False, **inputs: Any) -> Invocation:
+        arrays = (*inputs.values(), out)
+        return Invocation(*_reduction(function.__name__, arrays), (reproducible,), arrays)
+
+    return recordable(describe)(function)
+
+
+@_recorded
 def sum(a: Any, *, out: Any = None, reproducible: bool = False) -> Any:
     """The sum of all owned cells, as a 0-d array on their device. Collective if `a` is a `DistArray`.
 
@@ -120,29 +113,34 @@ def sum(a: Any, *, out: Any = None, reproducible: bool = False) -> Any:
     array of one element. With `reproducible=True` the result is the last of `cumsum`, whatever the ranks,
     split and backend.
     """
-    return _reduce("sum", out, reproducible, a)
+    return _reduce("sum", reproducible, a, out)
 
 
+@_recorded
 def vdot(a: Any, b: Any, *, out: Any = None, reproducible: bool = False) -> Any:
     """The `sum` of `conj(a) * b`, in one pass. The arrays have one shape and cuts, and any ghost cells."""
-    return _reduce("vdot", out, reproducible, a, b)
+    return _reduce("vdot", reproducible, a, b, out)
 
 
+@_recorded
 def min(a: Any, *, out: Any = None, reproducible: bool = False) -> Any:
     """The least owned cell, or NaN if there is one; see `sum`. It does not depend on the split."""
-    return _reduce("min", out, reproducible, a)
+    return _reduce("min", reproducible, a, out)
 
 
+@_recorded
 def max(a: Any, *, out: Any = None, reproducible: bool = False) -> Any:
     """The greatest owned cell, or NaN if there is one; see `sum`. It does not depend on the split."""
-    return _reduce("max", out, reproducible, a)
+    return _reduce("max", reproducible, a, out)
 
 
+@_recorded
 def any(a: Any, *, out: Any = None) -> Any:
     """Whether an owned cell is not zero, as a 0-d array of bool; see `sum`. It takes no complex numbers."""
-    return _reduce("any", out, False, a)
+    return _reduce("any", False, a, out)
 
 
+@_recorded
 def all(a: Any, *, out: Any = None) -> Any:
     """Whether no owned cell is zero; see `any`."""
-    return _reduce("all", out, False, a)
+    return _reduce("all", False, a, out)

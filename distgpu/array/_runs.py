@@ -9,8 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from distgpu.array._layout import Box, lengths
-from distgpu.backends._buffer import c_strides
-from distgpu.backends._dtypes import Shape
+from distgpu.backends import Shape, c_strides
 
 PIECE_BYTES = 8 << 20
 _RUNS_AT_ONCE = 1 << 16

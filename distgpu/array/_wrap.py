@@ -5,19 +5,21 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from distgpu._arguments import as_axis
 from distgpu._errors import BadType, BadValue, MismatchError
-from distgpu.array._create import KINDS_KEPT, check_communicator
+from distgpu.array._create import KINDS_KEPT
 from distgpu.array._dist_array import DistArray
-from distgpu.array._keywords import as_axis, as_grid, as_periodic, as_widths
+from distgpu.array._keywords import as_grid, as_periodic, as_widths
 from distgpu.array._layout import Layout
-from distgpu.backends._arrays import view
-from distgpu.backends._buffer import Buffer, ordered
-from distgpu.backends._dtypes import Shape
-from distgpu.backends._torch import refuse_gradients
-from distgpu.comm import Communicator
-from distgpu.comm._agreement import agreed
-from distgpu.comm._objects import allgather_objects
-from distgpu.comm._threads import collective
+from distgpu.backends import Buffer, Shape, ordered, refuse_gradients, view
+from distgpu.comm import (
+    Communicator,
+    allgather_objects,
+    check_communicator,
+    collective,
+    collectively,
+    device_of,
+)
 
 
 def from_local(comm: Communicator, block: Any, *, axis: int = 0, grid: Any = None) -> DistArray:
@@ -45,8 +47,8 @@ def _aliased(comm: Communicator, block: Any) -> Buffer:
     device = buffer.device
     if not buffer.shape:
         raise BadValue("a block needs at least one axis")
-    if device is not comm._device and not device.is_host:
-        raise BadType(f"the block lies on {device}, and the communicator uses {comm._device}")
+    if device is not device_of(comm) and not device.is_host:
+        raise BadType(f"the block lies on {device}, and the communicator uses {device_of(comm)}")
     if not (buffer.contiguous and buffer.plain):
         raise BadValue(
             "the block is used where it lies, so it must be C-contiguous, aligned and in native byte order: "
@@ -81,7 +83,7 @@ def _wrap(
     comm: Communicator, call: str, block: Any, axis: Any, grid: Any, halo: Any, periodic: Any
 ) -> DistArray:
     check_communicator(comm, call)
-    with agreed(comm, call) as facts:
+    with collectively(comm, call) as facts:
         buffer = _aliased(comm, block)
         ndim = len(buffer.shape)
         axis = as_axis(axis, ndim)

@@ -1,1 +1,47 @@
 """Memory, copies, streams, compilation and launches, behind the one protocol of `_device`."""
+
+from distgpu.backends._arrays import (
+    SEE,
+    as_array,
+    as_shape,
+    check_in_place,
+    check_out,
+    duplicate,
+    full,
+    library_named,
+    on_host,
+    to_numpy,
+    view,
+    view_in_place,
+)
+from distgpu.backends._buffer import Address, Buffer, Library, Ordered, c_strides, mark_written, ordered
+from distgpu.backends._device import (
+    UPLOAD_ROOM,
+    Action,
+    Device,
+    Event,
+    Extent,
+    Function,
+    Job,
+    LastUse,
+    Packer,
+    Stream,
+    Toolchain,
+)
+from distgpu.backends._dtypes import (
+    BYTE,
+    DType,
+    Shape,
+    as_dtype,
+    field_runs,
+    has_gaps,
+    load_dtype,
+    number_kind,
+    word_size,
+)
+from distgpu.backends._foreign import PYTHON_SCALAR
+from distgpu.backends._host import HOST, host_array
+from distgpu.backends._nvtx import mark_calls
+from distgpu.backends._registry import choose_backend, choose_device, unused_gpus, visible_devices
+from distgpu.backends._torch import TORCH, refuse_gradients
+from distgpu.backends._transfer import assign, copy_to, dense, write_back

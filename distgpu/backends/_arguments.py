@@ -5,18 +5,33 @@ from __future__ import annotations
 import ctypes
 import functools
 import struct
+import threading
+from array import array
+from collections.abc import Sequence
+from typing import Any
 
 from distgpu.backends._device import struct_codes
 
 
-class ArgumentBlock:
-    """`pack(*values)` fills one standing block, which is much cheaper than converting each value anew."""
+@functools.lru_cache(1024)
+def _layout(
+    signature: str, varying: tuple[int, ...]
+) -> tuple[list[int], struct.Struct, struct.Struct, list[int]]:
+    """The arguments that vary lie first, so that one write patches them all."""
+    order = [*varying, *(at for at in range(len(signature)) if at not in varying)]
+    codes = struct_codes("".join(signature[at] for at in order))
+    offsets = {at: struct.calcsize(f"@{codes[:place]}0{codes[place]}") for place, at in enumerate(order)}
+    whole, head = struct.Struct(f"@{codes}"), struct.Struct(f"@{codes[: len(varying)]}")
+    return order, whole, head, [offsets[at] for at in range(len(signature))]
 
-    def __init__(self, signature: str) -> None:
-        codes = struct_codes(signature)
-        layout = struct.Struct("@" + codes)
-        block = ctypes.create_string_buffer(max(layout.size, 1))
-        offsets = [struct.calcsize(f"@{codes[:index]}0{code}") for index, code in enumerate(codes)]
-        self._pointers = (ctypes.c_void_p * len(codes))(*(ctypes.addressof(block) + at for at in offsets))
-        self.pack = functools.partial(layout.pack_into, block, 0)
-        self.table = ctypes.addressof(self._pointers)
+
+class ArgumentBlock:
+    """`patch(*values)` sets those that vary. Hold `lock` from then until the driver has read `table`."""
+
+    def __init__(self, signature: str, arguments: Sequence[Any], varying: tuple[int, ...]) -> None:
+        order, whole, head, offsets = _layout(signature, varying)
+        block = ctypes.create_string_buffer(whole.pack(*[arguments[at] for at in order]))
+        start = ctypes.addressof(block)
+        self._pointers = array("Q", [start + offset for offset in offsets])
+        self.patch = functools.partial(head.pack_into, block, 0)
+        self.table, self.lock = self._pointers.buffer_info()[0], threading.Lock()

@@ -6,6 +6,7 @@ import copy
 import math
 import operator
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -58,9 +59,28 @@ def view(array: Any) -> Buffer:
     return library.view(array)
 
 
+class _Seers(dict[type, Callable[[Any, list[Any]], int]]):
+    def __missing__(self, kind: type) -> Callable[[Any, list[Any]], int]:
+        # A DistArray, which lives in a layer above, has a way of its own.
+        see = getattr(kind, "_see", None) or (LIBRARIES.get(kind) or _library_of(kind)).see
+        return see if see == FOREIGN.see else self.setdefault(kind, see)
+
+
+def _see_none(array: None, key: list[Any]) -> int:
+    key.append(None)
+    return 0
+
+
+SEE = _Seers({type(None): _see_none})
+"""`Library.see`, by the type of the array."""
+
+
 def view_in_place(array: Any, name: str) -> Buffer:
     """The memory of an array that the call will write. `name` is what the error calls it."""
-    buffer = view(array)
+    return check_in_place(view(array), name, array)
+
+
+def check_in_place(buffer: Buffer, name: str, array: Any) -> Buffer:
     if not buffer.writable:
         raise BadValue(f"{name} must be a writable array, and this {type(array).__name__} is not")
     if buffer.broadcast:

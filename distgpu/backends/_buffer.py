@@ -8,7 +8,12 @@ from typing import Any
 
 from distgpu.backends._device import Device, Stream
 from distgpu.backends._dtypes import DType, Shape, has_gaps
-from distgpu.backends._recordings import recordings, this_threads
+
+
+class Address(int):
+    """Keeps alive the memory that `view` may have had to make, such as a list's."""
+
+    buffer: Buffer
 
 
 class Library(ABC):
@@ -18,15 +23,33 @@ class Library(ABC):
     watches = False
     """Whether it has a `moved` and a `written` of its own."""
 
+    converts = False
+    """Whether it has an `answer` of its own."""
+
     @abstractmethod
     def view(self, array: Any) -> Buffer: ...
 
+    def see(self, array: Any, key: list[Any]) -> int:
+        """Return the array's address, and add to `key` all else that a check or a plan may depend on."""
+        address = Address((x := self.view(array)).address)
+        address.buffer = x
+        key += x.library, x.device, x.dtype, x.shape, x._strides, x.writable, address & 15
+        return address
+
+    def new(self, device: Device, shape: Shape, dtype: DType) -> tuple[Any, int]:
+        """A C-contiguous array, and its address."""
+        return (array := device.array(shape, dtype)), device.address(array)
+
     def empty(self, device: Device, shape: Shape, dtype: DType) -> Buffer:
-        array = device.array(shape, dtype)
-        return Buffer(array, device.address(array), shape, None, dtype, device, device.library)
+        library = device.library if self.converts else self
+        return Buffer(*self.new(device, shape, dtype), shape, None, dtype, device, library)
 
     def stream(self, device: Device) -> Stream:
         return device.stream()
+
+    def current(self, device: Device) -> Stream | None:
+        """Its stream, if that is known to need no `with`."""
+        return None
 
     def answer(self, result: Buffer, home: Device | None = None) -> Any:
         """What the caller gets for a `result` that `empty` made. `home` is the communicator's device."""
@@ -167,32 +190,29 @@ class Buffer:
 
 
 def mark_written(*buffers: Buffer) -> None:
-    """Every call that changes a user's array says so here. A graph does that in each run."""
+    """Every call that changes a user's array says so here."""
     for buffer in buffers:
-        if buffer.library.watches and not (recordings and this_threads()):
+        if buffer.library.watches:
             buffer.library.written(buffer.owner)
 
 
-class ordered:
+def ordered(first: Buffer, *others: Buffer) -> Ordered:
     """`with ordered(x, y) as stream:` runs device work after all that is queued for these arrays.
 
     The stream is the first array's, and is current inside the block. Work that their libraries
     queue later comes after the block's. The arrays lie on one device.
     """
+    return Ordered(
+        first.device, first.library, *[x.library for x in others if x.library is not first.library]
+    )
 
+
+class Ordered:
     __slots__ = ("_others", "_stream")
 
-    def __init__(self, first: Buffer, *others: Buffer) -> None:
-        if recordings and (recording := this_threads()):
-            recording.see((first, *others))
-        library = first.library
-        self._stream = library.stream(first.device)
-        self._others: list[Stream] = []
-        for other in others:
-            if other.library is not library:
-                stream = other.stream
-                if stream is not self._stream and stream not in self._others:
-                    self._others.append(stream)
+    def __init__(self, device: Device, library: Library, *others: Library) -> None:
+        self._stream = library.stream(device)
+        self._others = {other.stream(device) for other in others} - {self._stream} if others else ()
 
     def __enter__(self) -> Stream:
         stream = self._stream.__enter__()

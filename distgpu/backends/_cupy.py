@@ -23,8 +23,8 @@ from distgpu.backends._device import (
     Action,
     Device,
     Event,
-    Function,
     Job,
+    Packer,
     Stream,
     Toolchain,
 )
@@ -58,6 +58,17 @@ class _CuPy(Library):
         data = array.data
         strides = None if array._c_contiguous and 1 not in array.shape else array.strides
         return Buffer(array, data.ptr, array.shape, strides, array.dtype, open_device(data.device_id), self)
+
+    def see(self, array: Any, key: list[Any]) -> int:
+        data = array.data
+        address: int = data.ptr
+        key += self, data.device_id, array.dtype, array.shape, array.strides, address & 15
+        return address
+
+    def current(self, device: Device) -> Stream | None:
+        if _thread.has_context and runtime.getDevice() == device.ordinal:
+            return device.foreign_stream(_current_stream(device.ordinal).ptr)
+        return None
 
 
 class _Stream(Stream):
@@ -184,7 +195,7 @@ class CuPyDevice(Device):
         except (RuntimeError, ImportError, OSError) as error:
             raise CompileError(f"CuPy cannot load its run-time compiler: {error}") from None
 
-    def load(self, binary: bytes) -> Callable[[str, str], Function]:
+    def load(self, binary: bytes) -> Callable[[str, str], Packer]:
         with self.stream() as stream:
             return self.modules.load(binary, stream)
 

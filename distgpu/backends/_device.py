@@ -24,6 +24,10 @@ before its arguments, and `threads[0]` says about how many elements one group wo
 """
 
 
+Packer = Callable[[Sequence[Any], tuple[int, ...]], Function]
+"""Packs an entry point's arguments once. The result takes only those at the given places, in that order."""
+
+
 def struct_codes(signature: str) -> str:
     """A signature has a `struct` code for each scalar, R for memory that is read and W for written."""
     return signature.replace("R", "Q").replace("W", "Q")
@@ -148,8 +152,12 @@ class Device(ABC):
     def toolchain(self) -> Toolchain: ...
 
     @abstractmethod
-    def load(self, binary: bytes) -> Callable[[str, str], Function]:
+    def load(self, binary: bytes) -> Callable[[str, str], Packer]:
         """Load a compiled module. The result finds an entry point by its name and signature."""
+
+    def doorway(self, name: str, signature: str) -> str:
+        """Source to compile after an entry point's own, if `load` needs any."""
+        return ""
 
     def bind(self) -> None:  # noqa: B027
         """Make this the process's current device."""
@@ -197,3 +205,21 @@ class Device(ABC):
 
     def empty(self, shape: Shape, dtype: DType) -> Buffer:
         return self.library.empty(self, shape, dtype)
+
+
+class LastUse:
+    """The last work on some memory, for what comes later on any stream."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.mark(stream)
+
+    def mark(self, stream: Stream) -> None:
+        # The null stream is never destroyed, so its event can wait until one is needed.
+        self.stream, self.event = stream, None if stream.native == 0 else stream.record()
+
+    def follow(self, stream: Stream) -> None:
+        if stream is not self.stream:
+            stream.wait(self.event or self.stream.record())
+
+    def finish(self) -> None:
+        (self.event or self.stream).synchronize()

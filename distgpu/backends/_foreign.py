@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,7 @@ class Foreign(Library):
     """Calls on these arrays answer in the communicator's own kind. `native` is their producer's stream."""
 
     name = "foreign"
+    converts = True
 
     def __init__(self, native: Any = None) -> None:
         self._native = native
@@ -71,7 +73,7 @@ class Foreign(Library):
         if interface := getattr(array, "__cuda_array_interface__", None):
             buffer = _from_cuda_interface(array, interface)
         elif hasattr(array, "__sycl_usm_array_interface__"):
-            buffer = accelerator("sycl").from_usm_interface(array, Foreign)
+            buffer = accelerator("sycl").from_usm_interface(array, _foreign_on)
         elif hasattr(array, "__dlpack__"):
             buffer = self._from_dlpack(array)
         else:
@@ -110,7 +112,7 @@ class Foreign(Library):
         elif place == _DLPACK_ONEAPI:
             device = accelerator("sycl").open_dlpack_device(ordinal)
             request["stream"] = device.stream().native
-            library = Foreign(request["stream"])
+            library = _foreign_on(request["stream"])
         elif place not in _DLPACK_HOST:
             raise BadType(f"arrays on DLPack device type {int(place)} are not supported")
         try:
@@ -141,7 +143,8 @@ class Foreign(Library):
         return Buffer((array, capsule), address, shape, strides, dtype, device, library, writable)
 
 
-FOREIGN = Foreign()
+_foreign_on = functools.lru_cache(256)(Foreign)
+FOREIGN = _foreign_on(None)
 
 
 def _from_cuda_interface(array: Any, interface: dict[str, Any]) -> Buffer:
@@ -151,7 +154,7 @@ def _from_cuda_interface(array: Any, interface: dict[str, Any]) -> Buffer:
     address, read_only = interface["data"]
     device = module.open_device(module.ordinal_of(address))
     shape, strides = tuple(interface["shape"]), interface.get("strides")
-    library = Foreign(interface.get("stream"))
+    library = _foreign_on(interface.get("stream"))
     dtype = np.dtype(interface["typestr"])
     if not dtype.isnative:
         raise BadType(f"device arrays must be in native byte order, and this one is {dtype.str}")
@@ -162,6 +165,8 @@ def _from_cuda_interface(array: Any, interface: dict[str, Any]) -> Buffer:
 
 class Scalar(Library):
     """A number stands for a 0-d array on the host, and a 0-d result becomes a number again."""
+
+    converts = True
 
     def __init__(self, name: str) -> None:
         self.name = name

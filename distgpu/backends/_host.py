@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import operator
 import os
 import platform
+import struct
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from types import ModuleType, SimpleNamespace
@@ -16,22 +18,22 @@ import numpy as np
 from distgpu._errors import OutOfMemory
 from distgpu.backends._buffer import Buffer, Library
 from distgpu.backends._c_compiler import CCompiler, cpu_facts, open_library
-from distgpu.backends._device import Device, Event, Extent, Function, Stream, Toolchain, struct_codes
+from distgpu.backends._device import Device, Event, Extent, Function, Packer, Stream, Toolchain, struct_codes
 from distgpu.backends._dtypes import BYTE, DType, Shape, as_dtype
 
-C_TYPES: dict[str, Any] = {
-    "b": ctypes.c_int8, "h": ctypes.c_int16, "i": ctypes.c_int32, "q": ctypes.c_int64,
-    "B": ctypes.c_uint8, "H": ctypes.c_uint16, "I": ctypes.c_uint32, "Q": ctypes.c_uint64,
-    "f": ctypes.c_float, "d": ctypes.c_double,
-}  # fmt: skip
+_C_TYPES = {"f": "float", "d": "double"} | {
+    code: f"{'u' * code.isupper()}int{8 * struct.calcsize(code)}_t" for code in "bhiqBHIQ"
+}
+
+_DOORWAY = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 
 # Waking a thread costs about as much as a simple kernel takes for this many elements.
 _ELEMENTS_PER_THREAD = 1 << 16
 
 # NumPy's ABI puts the data pointer right after the object header. Reading it there is several
 # times as fast as `array.ctypes.data`, which would dominate a small collective.
-_DATA_FIELD = object.__basicsize__
-_word_at = ctypes.c_size_t.from_address
+_DATA = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_uint64))
+"""`_DATA[id(array) >> 3]` is its address."""
 
 
 def host_array(buffer: Buffer) -> np.ndarray[Any, Any]:
@@ -56,8 +58,12 @@ class _NumPy(Library):
         if dtype.hasobject:
             as_dtype(dtype)
         strides = None if flags.c_contiguous and 1 not in array.shape else array.strides
-        address = _word_at(id(array) + _DATA_FIELD).value
+        address = _DATA[id(array) >> 3]
         return Buffer(array, address, array.shape, strides, dtype, HOST, self, flags.writeable)
+
+    def see(self, array: Any, key: list[Any]) -> int:
+        key += array.dtype, array.shape, array.strides, array.flags.num
+        return _DATA[id(array) >> 3]  # type: ignore[no-any-return]
 
 
 class _Finished:
@@ -98,17 +104,31 @@ def _workers(count: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, thread_name_prefix="distgpu")
 
 
-def _launch(entry: Any, stream: Stream, groups: Extent, threads: Extent, arguments: Sequence[Any]) -> None:
-    count = groups[0]
-    parts = count * threads[0] // _ELEMENTS_PER_THREAD
-    if parts < 2 or (parts := min(HOST.units, count, parts)) < 2:
-        entry(0, count, *arguments)
-        return
+def _packed(entry: Any, signature: str, arguments: Sequence[Any], varying: tuple[int, ...]) -> Function:
+    """Each run gets bytes of its own, so that threads need no lock."""
+    pack, constants = struct.Struct(f"@qq{struct_codes(signature)}").pack, tuple(arguments)
+    places = {at: 2 + len(arguments) + place for place, at in enumerate(varying)}
+    merge = operator.itemgetter(0, 1, *(places.get(at, 2 + at) for at in range(len(arguments))))
+
+    def launch(stream: Stream, groups: Extent, threads: Extent, values: Sequence[Any]) -> None:
+        count = groups[0]
+        parts = count * threads[0] // _ELEMENTS_PER_THREAD
+        if parts < 2 or (parts := min(HOST.units, count, parts)) < 2:
+            entry(pack(*merge((0, count, *constants, *values))))
+        else:
+            _side_by_side(entry, pack, merge((0, count, *constants, *values))[2:], count, parts)
+
+    return launch
+
+
+def _side_by_side(entry: Any, pack: Any, arguments: Sequence[Any], count: int, parts: int) -> None:
     pool = _workers(HOST.units - 1, os.getpid())
-    cuts = [count * part // parts for part in range(parts + 1)]
-    others = [pool.submit(entry, cuts[part], cuts[part + 1], *arguments) for part in range(1, parts)]
+    own, *shares = (
+        pack(count * part // parts, count * (part + 1) // parts, *arguments) for part in range(parts)
+    )
+    others = [pool.submit(entry, share) for share in shares]
     try:
-        entry(0, cuts[1], *arguments)
+        entry(own)
     finally:
         wait(others)
 
@@ -136,17 +156,29 @@ class HostDevice(Device):
     def toolchain(self) -> Toolchain:
         return CCompiler.find(os.environ.get("CC", ""))
 
-    def load(self, binary: bytes) -> Callable[[str, str], Function]:
+    def doorway(self, name: str, signature: str) -> str:
+        """A function of one struct, since ctypes takes longer over each argument than a small kernel runs."""
+        types = [_C_TYPES[code] for code in "qq" + struct_codes(signature)]
+        members = " ".join(f"{kind} dg_{at};" for at, kind in enumerate(types))
+        values = ", ".join(f"dg_all.dg_{at}" for at in range(len(types)))
+        return (
+            f"\nvoid {name}_packed(const char* dg_bytes) {{\n"
+            f"    struct {{ {members} }} dg_all;\n"
+            f"    __builtin_memcpy(&dg_all, dg_bytes, {struct.calcsize('@qq' + struct_codes(signature))});\n"
+            f"    void (*volatile dg_entry)({', '.join(types)}) = (void*){name};\n"
+            f"    dg_entry({values});\n}}\n"
+        )
+
+    def load(self, binary: bytes) -> Callable[[str, str], Packer]:
         library = open_library(binary)
 
-        def function(name: str, signature: str) -> Function:
+        def find(name: str, signature: str) -> Packer:
             # By address: `library[name]` refers to itself, and would delay unloading until a collection.
-            kind = ctypes.CFUNCTYPE(None, *(C_TYPES[code] for code in "qq" + struct_codes(signature)))
-            entry: Any = kind(ctypes.addressof(ctypes.c_char.in_dll(library, name)))
+            entry: Any = _DOORWAY(ctypes.addressof(ctypes.c_char.in_dll(library, f"{name}_packed")))
             entry.library = library
-            return functools.partial(_launch, entry)
+            return functools.partial(_packed, entry, signature)
 
-        return function
+        return find
 
     def stream(self) -> Stream:
         return self._stream
@@ -161,7 +193,7 @@ class HostDevice(Device):
             raise OutOfMemory(f"no host memory for shape {shape} of {dtype}: {error}") from None
 
     def address(self, array: Any) -> int:
-        return _word_at(id(array) + _DATA_FIELD).value if array.flags.c_contiguous else 0
+        return _DATA[id(array) >> 3] if array.flags.c_contiguous else 0
 
     def wrap(self, buffer: Buffer) -> Any:
         return host_array(buffer)
@@ -171,7 +203,7 @@ class HostDevice(Device):
 
     def allocate(self, nbytes: int) -> tuple[object, int]:
         array = self.array((nbytes + 63,), BYTE)
-        return array, -(-_word_at(id(array) + _DATA_FIELD).value // 64) * 64
+        return array, -(-_DATA[id(array) >> 3] // 64) * 64
 
 
 HOST = HostDevice()

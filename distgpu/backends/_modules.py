@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import threading
+import functools
 import weakref
 from collections import deque
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from cupy.cuda import driver, runtime
 from distgpu._errors import BadValue
 from distgpu.backends import _early_start
 from distgpu.backends._arguments import ArgumentBlock
-from distgpu.backends._device import Extent, Function, Stream
+from distgpu.backends._device import Extent, Function, Packer, Stream
 from distgpu.backends._driver import capturing
 
 _KEPT = 128
@@ -22,21 +22,19 @@ _KEPT = 128
 _IS_HIP = runtime.is_hip
 
 
-class _Function:
-    def __init__(self, module: Module, name: str, signature: str) -> None:
-        self._module, self._name = module, name
-        self.handle = driver.moduleGetFunction(module.handle, name)
-        self._arguments = ArgumentBlock(signature)
-        self._lock = threading.Lock()
+def _packed(module: Module, name: str, handle: int, signature: str, *layout: Any) -> Function:
+    block, modules, start = ArgumentBlock(signature, *layout), module.modules, driver.launchKernel
 
-    def __call__(self, stream: Stream, groups: Extent, threads: Extent, arguments: Sequence[Any]) -> None:
+    def launch(stream: Stream, groups: Extent, threads: Extent, values: Sequence[Any]) -> None:
         if _IS_HIP and groups[0] * threads[0] >> 32:
-            raise BadValue(f"{self._name} needs 2^32 threads or more, which HIP refuses: split the array")
-        if (used := self._module.modules.captured) is not None:
-            used.add(self._module)
-        with self._lock:
-            self._arguments.pack(*arguments)
-            driver.launchKernel(self.handle, *groups, *threads, 0, stream.native, self._arguments.table, 0)
+            raise BadValue(f"{name} needs 2^32 threads or more, which HIP refuses: split the array")
+        if modules.captured is not None:
+            modules.captured.add(module)
+        with block.lock:
+            block.patch(*values)
+            start(handle, *groups, *threads, 0, stream.native, block.table, 0)
+
+    return launch
 
 
 class Module:
@@ -46,11 +44,11 @@ class Module:
         self.modules, self.handle = modules, driver.moduleLoadData(binary)
         self._waits = _early_start.MARK in binary
 
-    def __call__(self, name: str, signature: str) -> Function:
-        found = _Function(self, name, signature)
+    def __call__(self, name: str, signature: str) -> Packer:
+        handle = driver.moduleGetFunction(self.handle, name)
         if self._waits:
-            self.modules.waiting[found.handle] = self
-        return found
+            self.modules.waiting[handle] = self
+        return functools.partial(_packed, self, name, handle, signature)
 
 
 class Modules:

@@ -11,7 +11,6 @@ from distgpu.backends._buffer import Buffer, Library
 from distgpu.backends._device import Device, Stream
 from distgpu.backends._dtypes import DType, Shape, as_dtype
 from distgpu.backends._host import HOST
-from distgpu.backends._recordings import recordings, this_threads
 from distgpu.backends._registry import gpu_module
 
 _dtype_of = functools.cache(as_dtype)
@@ -40,12 +39,10 @@ class _Torch(Library):
     watches = True
 
     def view(self, array: Any) -> Buffer:
-        if array.layout is not sys.modules["torch"].strided:
+        if array.layout is not self._strided:
             raise BadType(f"a tensor of layout {array.layout} has no plain memory: call to_dense() first")
         lazy = array.is_conj() or array.is_neg()
         if lazy:
-            if recordings and this_threads():
-                raise BadValue("a graph cannot follow a conjugated or negated view: pass a resolved tensor")
             array = array.resolve_conj().resolve_neg()
         dtype = _dtype_of(array.dtype)
         shape, device = tuple(array.shape), _device_of(array.device)
@@ -59,6 +56,19 @@ class _Torch(Library):
             )
         return buffer
 
+    def see(self, array: Any, key: list[Any]) -> int:
+        key.append(array.requires_grad)
+        if array.is_conj() or array.is_neg() or array.layout is not self._strided:
+            return super().see(array, key)
+        address, storage = array.data_ptr(), array.untyped_storage()
+        fits = address + array.nbytes <= storage.data_ptr() + storage.nbytes()
+        key += array.device, array.dtype, array.shape, array.stride(), fits, address & 15
+        return address  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def _strided(self) -> Any:
+        return sys.modules["torch"].strided
+
     def moved(self, buffer: Buffer) -> bool:
         tensor = buffer.owner
         now = tensor.data_ptr(), tensor.shape, tensor.is_contiguous()
@@ -68,18 +78,22 @@ class _Torch(Library):
         if not array.is_inference():
             sys.modules["torch"].autograd.graph.increment_version(array)
 
-    def empty(self, device: Device, shape: Shape, dtype: DType) -> Buffer:
+    def new(self, device: Device, shape: Shape, dtype: DType) -> tuple[Any, int]:
         try:
             tensor = sys.modules["torch"].empty(shape, **_placement(device, dtype))
         except RuntimeError as error:
             raise OutOfMemory(f"no memory on {device} for shape {shape} of {dtype}: {error}") from None
-        return Buffer(tensor, tensor.data_ptr(), shape, None, dtype, device, self)
+        return tensor, tensor.data_ptr()
 
     def stream(self, device: Device) -> Stream:
         if device.is_host:
             return device.stream()
         # The public torch.cuda.current_stream builds an object, which costs more than a launch.
         return device.foreign_stream(sys.modules["torch"]._C._cuda_getCurrentRawStream(device.ordinal))
+
+    def current(self, device: Device) -> Stream | None:
+        stream = device.library.current(device)
+        return stream if stream is self.stream(device) else None
 
 
 TORCH = _Torch()

@@ -6,15 +6,6 @@ from distgpu.backends._buffer import Buffer, ordered
 from distgpu.backends._device import Device, Stream
 from distgpu.backends._dtypes import field_runs, has_gaps
 from distgpu.backends._host import HOST
-from distgpu.backends._recordings import recordings, this_threads
-
-
-def assign(stream: Stream, target: Buffer, source: Buffer) -> None:
-    """`target[...] = source` on the stream's device, for equal shapes and dtypes and no overlap."""
-    if recordings and (recording := this_threads()):
-        recording.assign(target, source)
-    else:
-        _assign_now(stream, target, source)
 
 
 def write_back(stream: Stream, target: Buffer, source: Buffer) -> None:
@@ -30,7 +21,8 @@ def write_back(stream: Stream, target: Buffer, source: Buffer) -> None:
         assign(stream, *(side.restride(side.shape, side.strides, offset, dtype) for side in (target, source)))
 
 
-def _assign_now(stream: Stream, target: Buffer, source: Buffer) -> None:
+def assign(stream: Stream, target: Buffer, source: Buffer) -> None:
+    """`target[...] = source` on the stream's device, for equal shapes and dtypes and no overlap."""
     if not target.size:
         return
     if target.contiguous and source.contiguous and target.dtype == source.dtype:
@@ -56,13 +48,13 @@ def copy_to(device: Device, source: Buffer) -> Buffer:
     result = device.empty(source.shape, source.dtype.newbyteorder("=") if not source.plain else source.dtype)
     if device is source.device:
         with ordered(source, result) as stream:
-            _assign_now(stream, result, source)
+            assign(stream, result, source)
     elif source.size:
         with ordered(source) as stream:
             packed = source
             if not (source.contiguous and source.plain):
                 packed = source.device.empty(source.shape, result.dtype)
-                _assign_now(stream, packed, source)
+                assign(stream, packed, source)
         with ordered(source if device.is_host else result) as stream:
             stream.copy(result.address, packed.address, result.nbytes)
             stream.synchronize()

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from distgpu.comm import Communicator
+from distgpu.comm import Communicator, device_of
 
 
 class Clock:
@@ -21,7 +21,7 @@ class Clock:
         """Time the block, and with it the work that it queues on the device."""
         start = time.perf_counter()
         yield
-        self._comm._device.stream().synchronize()
+        device_of(self._comm).stream().synchronize()
         self._seconds[name] = self._seconds.get(name, 0) + time.perf_counter() - start
 
     def slowest(self) -> dict[str, float]:

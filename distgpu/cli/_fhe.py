@@ -15,15 +15,10 @@ from typing import Any, TypeVar
 import distgpu
 from distgpu import fhe
 from distgpu._errors import BadValue, Error, file_errors
-from distgpu.array._replacing import write_file
-from distgpu.array._shared_file import check_writable
-from distgpu.array._suffixes import warn_of_name
 from distgpu.cli._output import Figures, counted, report
-from distgpu.comm import Communicator
-from distgpu.comm._agreement import agreed
-from distgpu.comm._objects import allgather_objects, broadcast_object
-from distgpu.fhe import _container
-from distgpu.fhe._secret import encode
+from distgpu.comm import Communicator, allgather_objects, broadcast_object, collectively
+from distgpu.fhe import encode, holdings
+from distgpu.files import check_writable, warn_of_name, write_file
 
 T = TypeVar("T")
 
@@ -84,12 +79,12 @@ def run(args: argparse.Namespace) -> None:
 def _check_output(comm: Communicator, args: argparse.Namespace) -> None:
     """Arguments in the wrong order must not cost a key, without which the data is lost."""
     check_writable(comm, args.output)
-    with agreed(comm, "fhe"):
+    with collectively(comm, "fhe"):
         if comm.rank == 0 and os.path.exists(args.output):
             with suppress(OSError):
                 if os.path.samefile(args.key, args.output):
                     raise BadValue(f"{args.output} is the key: name another output")
-            if str(found := _container.holdings(args.output)).endswith(" key"):
+            if str(found := holdings(args.output)).endswith(" key"):
                 raise BadValue(f"{args.output} holds a {found}: name another output")
 
 
@@ -163,7 +158,7 @@ def _value(number: int, text: str, modulus: int) -> tuple[int, str]:
 
 def _secret_key(comm: Communicator, args: argparse.Namespace) -> fhe.SecretKey:
     """Each rank reads it, since a secret is not sent."""
-    with agreed(comm, args.action) as facts:
+    with collectively(comm, args.action) as facts:
         secret = fhe.SecretKey.load(args.key)
         facts["the contents of KEY"] = secret.key_id
         facts.update(dataclasses.asdict(secret.params))
@@ -174,7 +169,7 @@ def _encrypt(comm: Communicator, args: argparse.Namespace) -> Figures:
     """Encrypt integers and booleans."""
     listed = broadcast_object(comm, _on_root(comm, lambda: _text(args.source).split() if args.source else []))
     secret = _secret_key(comm, args)
-    with agreed(comm, "encrypt"):
+    with collectively(comm, "encrypt"):
         if not (args.values or args.source):
             raise BadValue("give values such as uint8:200, or a file of them with --from")
         values = [_value(*pair, secret.params.message_modulus) for pair in enumerate(args.values + listed)]
@@ -209,7 +204,7 @@ def _compress(comm: Communicator, args: argparse.Namespace) -> Figures:
 
 def _decompress(comm: Communicator, args: argparse.Namespace) -> Figures:
     """Unpack items of a compressed list, ready to compute on."""
-    with agreed(comm, "decompress") as facts:
+    with collectively(comm, "decompress") as facts:
         packed = fhe.CompressedList.load(args.input)
         facts["the contents of INPUT"] = packed._digest, packed.key_id
     key = fhe.broadcast_key(comm, _on_root(comm, lambda: fhe.DecompressionKey.load(args.key)))
@@ -221,7 +216,7 @@ def _decrypt(comm: Communicator, args: argparse.Namespace) -> Figures:
     """Print the values of ciphertexts, in the form that encrypt takes."""
     secret = _secret_key(comm, args)
     items = fhe.load_items(comm, args.input)
-    with agreed(comm, "decrypt"):
+    with collectively(comm, "decrypt"):
         values = [{"type": item.type, "value": secret.decrypt(item)} for item in items]
     return {"values": [value for some in allgather_objects(comm, values) for value in some]}
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import distgpu
 from distgpu.cli._output import Figures, counted, report, table
-from distgpu.comm._report import describe
+from distgpu.comm import describe
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -30,7 +30,8 @@ def _render(figures: Figures) -> Iterator[RenderableType]:
     answer = "yes" if figures["device_aware"] else "no"
     yield f"Arrays go straight to MPI: {answer} ({figures['device_aware_reason']})"
     if figures["backend"] in ("cuda", "hip"):
-        yield "NCCL: yes" if figures["nccl"] else f"NCCL: no ({figures['nccl_reason']})"
+        for route, obstacle in figures["optional_routes"].items():
+            yield f"The {route} route: {f'no ({obstacle})' if obstacle else 'yes'}"
     if figures["shared_device"]:
         yield "Some ranks share a device, and take turns on it."
     if not figures["check"]:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import distgpu
-from distgpu.comm._leaving import _abort
+from distgpu.comm import _abort
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

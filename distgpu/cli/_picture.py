@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
-from distgpu.array._replacing import write_file
-from distgpu.backends._arrays import to_numpy
+from distgpu.backends import to_numpy
 from distgpu.cli._output import counted
-from distgpu.comm._agreement import agreed
-from distgpu.gaussians._files import base_colours
-from distgpu.kernel._kernel import Kernel
+from distgpu.comm import collectively
+from distgpu.files import write_file
+from distgpu.gaussians import base_colours
+from distgpu.kernel import Kernel
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
@@ -31,7 +31,7 @@ class Comparison:
 
     def __init__(self, comm: Communicator, scene: Gaussians) -> None:
         self._comm, self._count = comm, scene.count
-        with agreed(comm, "picture"):
+        with collectively(comm, "picture"):
             means = to_numpy(scene["means"])
         self._view = _frame(comm, means, scene.first, scene.count)
         self._before = self._draw(scene)
@@ -49,7 +49,7 @@ class Comparison:
         """Write both pictures as one PNG."""
         after = self._draw(scene)
         old_marks, new_marks = self._comm.allreduce(self._marks, op="max")
-        with agreed(self._comm, "picture"):
+        with collectively(self._comm, "picture"):
             if self._comm.rank == 0:
                 sheet = Image.new("RGB", (2 * _SIDE, _CAPTION + _SIDE), _BACKGROUND)
                 captions = (
@@ -65,7 +65,7 @@ class Comparison:
     def _draw(self, scene: Gaussians) -> NDArray[np.int64]:
         """The sums of picture.h over all ranks' rows."""
         comm, count = self._comm, scene["means"].shape[0]
-        with agreed(comm, "picture"):
+        with collectively(comm, "picture"):
             sums = comm.zeros((_SIDE, _SIDE, _CHANNELS), "int64")
             if (rgb := base_colours({name: scene[name] for name in scene})) is not None:
                 colours = comm.asarray(rgb)

@@ -10,17 +10,16 @@ import numpy as np
 
 import distgpu
 from distgpu._errors import BadValue
-from distgpu.array._shared_file import check_writable
-from distgpu.backends._arrays import view
+from distgpu.backends import view
 from distgpu.cli._arguments import real, whole
 from distgpu.cli._clock import Clock
 from distgpu.cli._memory import check_memory
 from distgpu.cli._output import report
 from distgpu.cli._relocate_report import render, transfers
-from distgpu.comm._agreement import agreed
-from distgpu.gaussians import Gaussians
-from distgpu.gaussians._files import as_point, check_output, omitted_fields
-from distgpu.halo._rows import row_bytes
+from distgpu.comm import collectively
+from distgpu.files import check_writable
+from distgpu.gaussians import Gaussians, as_point, check_output, omitted_fields
+from distgpu.rows import row_bytes
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
@@ -161,7 +160,7 @@ def _check_growth(comm: Communicator, scene: Gaussians, target: int) -> None:
 
 
 def _check_picture(comm: Communicator, args: argparse.Namespace) -> None:
-    with agreed(comm, "relocate"):
+    with collectively(comm, "relocate"):
         if os.path.realpath(args.picture) in map(os.path.realpath, (args.input, args.output)):
             raise BadValue(f"--picture {args.picture} would overwrite the scene; give it a name of its own")
         if not args.picture.lower().endswith(".png"):

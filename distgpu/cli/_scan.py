@@ -11,27 +11,20 @@ from typing import TYPE_CHECKING
 
 import distgpu
 from distgpu._errors import BadValue, named
-from distgpu.array import _runs
-from distgpu.array._dist_array import DistArray
-from distgpu.array._layout import Box, within
-from distgpu.array._npy_header import encode_header
-from distgpu.array._npy_read import NpyFile
-from distgpu.array._npy_write import _write
-from distgpu.array._shared_file import check_writable, shared_file
-from distgpu.array._shared_source import shared_source
-from distgpu.array._suffixes import warn_of_name
-from distgpu.backends._dtypes import DType, Shape
+from distgpu.array import Box, DistArray, NpyFile, encode_header, pieces, within, write_box
+from distgpu.backends import DType, Shape
 from distgpu.cli._clock import Clock
 from distgpu.cli._memory import check_memory
 from distgpu.cli._output import Figures, counted, report
-from distgpu.comm._agreement import agreed
-from distgpu.kernel._operators import NAMES, supported
-from distgpu.scan._request import Scan
+from distgpu.comm import collectively
+from distgpu.files import check_writable, shared_file, shared_source, warn_of_name
+from distgpu.kernel import supported
+from distgpu.scan import SCANS, Scan
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
 
-_FUNCTIONS = dict(zip(NAMES, ("cumsum", "cumprod", "cummax", "cummin", "logcumsumexp"), strict=True))
+_FUNCTIONS = {op: name for name, op in SCANS.items()}
 
 _QUIET_SECONDS = 2.0
 """Before the first line of progress, and between two."""
@@ -45,7 +38,7 @@ _ROWS_PER_RANK = 8
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", metavar="IN", help="a .npy file of bools or numbers")
     parser.add_argument("output", metavar="OUT", help="the .npy file to write; it may be IN")
-    parser.add_argument("--op", choices=NAMES, default="sum", help="the operator (default: sum)")
+    parser.add_argument("--op", choices=_FUNCTIONS, default="sum", help="the operator (default: sum)")
     parser.add_argument("--axis", type=int, metavar="A", help="the axis to scan (default: flatten the array)")
     parser.add_argument("--reverse", action="store_true", help="run from the end")
     parser.add_argument("--exclusive", action="store_true", help="leave each element out of its own result")
@@ -58,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     comm = distgpu.init(args.backend)
     with shared_source(comm, "scan", args.input, any_name=True) as source:
-        with agreed(comm, "scan"), named(source.path):
+        with collectively(comm, "scan"), named(source.path):
             file = NpyFile(source)
             shape, dtype = file.shape, supported(file.dtype)
             if not shape:
@@ -123,7 +116,7 @@ class _Progress:
     def through(self, doing: str, box: Box, dtype: DType) -> Iterator[Box]:
         """The pieces of `box`, in C order."""
         done, size = 0, math.prod(map(len, box))
-        for piece in _runs.pieces(box, _STEP_BYTES // dtype.itemsize):
+        for piece in pieces(box, _STEP_BYTES // dtype.itemsize):
             yield piece
             done += math.prod(map(len, piece))
             self.tell(f"{doing}: {done / size:.0%}")
@@ -131,7 +124,7 @@ class _Progress:
 
 def _load(a: DistArray, file: NpyFile, progress: _Progress) -> DistArray:
     box, block = a._layout.box, a._buffer
-    with agreed(a.comm, "scan"):
+    with collectively(a.comm, "scan"):
         # In the order of the file.
         turn = -1 if file._transposed else 1
         for piece in progress.through(f"reading {file.path}", box[::turn], a.dtype):
@@ -143,7 +136,7 @@ def _save(a: DistArray, path: str, progress: _Progress) -> None:
     box, header = a._layout.box, encode_header(a.shape, a.dtype)
     with shared_file(a.comm, path, len(header) + math.prod(a.shape) * a.dtype.itemsize) as file:
         for piece in progress.through(f"writing {path}", box, a.dtype):
-            _write(file, len(header), a.shape, piece, a._buffer[within(piece, box)])
+            write_box(file, len(header), a.shape, piece, a._buffer[within(piece, box)])
         if a.comm.rank == 0:
             file.write(0, header)
 

@@ -12,11 +12,10 @@ import numpy as np
 import distgpu
 from distgpu import fhe
 from distgpu._errors import BadValue
-from distgpu.backends._dtypes import DType, as_dtype, number_kind
+from distgpu.backends import DType, as_dtype, number_kind
 from distgpu.cli._output import Figures, counted, report
-from distgpu.comm import Communicator
-from distgpu.comm._agreement import agreed
-from distgpu.kernel._cache import cache_error, cache_folder, entry_count
+from distgpu.comm import Communicator, collectively, device_of
+from distgpu.kernel import cache_error, cache_folder, entry_count
 
 _ROWS = 1 << 12
 
@@ -78,7 +77,7 @@ def _fhe(comm: Communicator, dtypes: Sequence[DType]) -> None:
         key = fhe.CompressionKey(params, np.zeros(params._packing.key_shape, np.uint64))
         dkey = fhe.DecompressionKey(params, np.zeros(params._rotation_key_shape, np.uint64))
         item = fhe.Ciphertext(np.zeros((1, params.n + 1), np.uint64), "boolean")
-        packed = fhe.compress(comm, key, [item] * (comm._device.units + 1))
+        packed = fhe.compress(comm, key, [item] * (device_of(comm).units + 1))
         for count in (comm.size, None):  # A GPU pairs blocks up once they outnumber its multiprocessors.
             fhe.decompress(comm, dkey, packed, range(len(packed))[:count])
 
@@ -109,7 +108,7 @@ def run(args: argparse.Namespace) -> None:
         if not number_kind(dtype):
             raise BadValue(f"--dtype must be a kind of number, and {dtype} is not")
     comm = distgpu.init(args.backend)
-    with agreed(comm, "warm"):
+    with collectively(comm, "warm"):
         if reason := cache_error():
             raise BadValue(f"cannot write the kernel cache {reason}; set DISTGPU_CACHE_DIR")
         before = entry_count()

@@ -1,5 +1,19 @@
 """`Communicator`: collectives, their routes, the agreement check and progress."""
 
-from distgpu.comm._communicator import Communicator
-
-__all__ = ["Communicator"]
+from distgpu.comm._communicator import Communicator, check_communicator
+from distgpu.comm._mpi import MPI, library_name
+from distgpu.comm._peers import Peers, device_of, peers_of
+from distgpu.comm._report import describe
+from distgpu.comm._shares import even_counts, even_share, even_starts, spans
+from distgpu.comm.control._agreement import collectively, collectively_if_checked
+from distgpu.comm.control._objects import allgather_objects, alltoall_integers, broadcast_object
+from distgpu.comm.control._progress import Request, advance, pending, wait_all
+from distgpu.comm.control._shutdown import _abort
+from distgpu.comm.control._threads import collective
+from distgpu.comm.control._wording import by_value, name_ranks
+from distgpu.comm.startup._init import init
+from distgpu.comm.startup._launcher import cores, world_size
+from distgpu.comm.transports._nccl import try_across_nodes
+from distgpu.comm.transports._routes import MOVING, REDUCING
+from distgpu.comm.transports._selector import Link
+from distgpu.comm.transports._site import ROUTES, save_site, site_name

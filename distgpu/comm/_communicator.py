@@ -6,24 +6,20 @@ import weakref
 from types import ModuleType
 from typing import Any, Self
 
-from distgpu._errors import BadValue, Unpicklable
-from distgpu.backends._arrays import as_array, as_shape, full, view
-from distgpu.backends._device import Device
-from distgpu.backends._dtypes import as_dtype
-from distgpu.comm import _nccl
-from distgpu.comm._agreement import agreed, agreeing
-from distgpu.comm._collective import Form
-from distgpu.comm._collectives import COLLECTIVES, Collectives
-from distgpu.comm._driver import form_of
-from distgpu.comm._leaving import dropped, freed_when_unused, leave, leave_dropped
-from distgpu.comm._messages import Receive, Send, both
+from distgpu._arguments import integer
+from distgpu._errors import BadType, BadValue, Unpicklable
+from distgpu.backends import Device, as_array, as_dtype, as_shape, full, view
+from distgpu.comm._messages import Receive, Send
 from distgpu.comm._mpi import MPI
-from distgpu.comm._options import PLAIN, integer
 from distgpu.comm._peers import Peers
-from distgpu.comm._progress import Request
-from distgpu.comm._threads import collective
-from distgpu.plan._cache import PlanCache
-from distgpu.plan._steps import Task
+from distgpu.comm.collectives._collective import Form, form_of
+from distgpu.comm.collectives._methods import COLLECTIVES, Collectives
+from distgpu.comm.control._agreement import collectively
+from distgpu.comm.control._progress import Request
+from distgpu.comm.control._shutdown import close, close_dropped, dropped, freed_when_unused
+from distgpu.comm.control._threads import collective
+from distgpu.comm.transports._selector import start_transports
+from distgpu.plan import Claim, Task
 
 _MESSAGES = ("send", "recv", "sendrecv")
 
@@ -31,20 +27,22 @@ _MESSAGES = ("send", "recv", "sendrecv")
 class Communicator(Collectives, Unpicklable):
     """Made by `dg.init` and `split`. One thread at a time may make collective calls on it."""
 
-    def __init__(self, mpi: MPI.Intracomm, peers: Peers, device: Device, local_rank: int) -> None:
+    def __init__(self, mpi: MPI.Intracomm, peers: Peers, local_rank: int) -> None:
         self.mpi = mpi
         """The mpi4py communicator, as it was passed in."""
         self.rank, self.size = peers.rank, peers.size
         self.local_rank = local_rank
         """This rank's number among the communicator's ranks on its node."""
-        self.backend = device.backend
-        self.device = device.ordinal
+        self.backend = peers.device.backend
+        self.device = peers.device.ordinal
         """The ordinal among the visible devices."""
-        self._split = False
-        self._peers, self._device, self._plans = peers, device, PlanCache()
-        peers.public = mpi
-        peers.watch.watch_public(mpi)
+        self._peers, self._split, peers.public = peers, False, mpi
+        peers.watchdog.watch_public(mpi)
         weakref.finalize(self, dropped.append, peers)
+
+    @property
+    def _device(self) -> Device:
+        return self._peers.device
 
     def __repr__(self) -> str:
         return f"<Communicator rank {self.rank} of {self.size} on {self._device}>"
@@ -61,13 +59,9 @@ class Communicator(Collectives, Unpicklable):
     def close(self) -> None:
         """Free it, once its requests are done. It waits for no peer, and may be repeated."""
         with self._peers:
-            self._plans.clear()
-            leave(self._peers)
+            close(self._peers)
         if self._split:  # So that a closed one that is kept holds none of MPI's few contexts.
             self.mpi = MPI.Intracomm()
-
-    def _check_open(self) -> None:
-        self._peers.check_open()
 
     @property
     def xp(self) -> ModuleType | None:
@@ -96,56 +90,59 @@ class Communicator(Collectives, Unpicklable):
 
     def send(self, x: Any, dest: int, *, tag: int = 0, via: Any = None) -> None:
         """Send the elements of `x` in C order, as one plain message on `self.mpi`, or on `via`."""
-        self._peers.finish(Send(self, "send", x, dest, tag, via).start(), "send")
+        Send(self, "send", x, dest, tag, via).post().wait()
 
     def recv(self, out: Any, source: int, *, tag: int = 0, status: Any = None, via: Any = None) -> Any:
         """Receive a message of exactly the bytes of `out`, and return `out`. `status` is an MPI.Status."""
-        return self._peers.finish(
-            Receive(self, "recv", out, source, tag, via, status).looking_first(), "recv"
-        )
+        return Receive(self, "recv", out, source, tag, via).reporting(status).wait()
 
     def sendrecv(
         self, x: Any, dest: int, out: Any, source: int, *, tag: int = 0, status: Any = None, via: Any = None
     ) -> Any:
         """`send` and `recv` at once. `out` may be `x`."""
-        receive = Receive(self, "sendrecv", out, source, tag, via, status)
-        sending = Send(self, "sendrecv", x, dest, tag, via).start(receive.buffer)
-        return self._peers.finish(both(sending, receive.looking_first()), "sendrecv")
+        receive = Receive(self, "sendrecv", out, source, tag, via).reporting(status)
+        receive.send = Send(self, "sendrecv", x, dest, tag, via).post(receive)
+        return receive.wait()
 
     def isend(self, x: Any, dest: int, *, tag: int = 0, via: Any = None) -> Request[None]:
         """Start `send`. It waits for the work queued on `x`, and for no peer."""
-        return Request(self._peers, "isend", Send(self, "isend", x, dest, tag, via).start(), message=True)
+        return Request(
+            self._peers, "isend", Send(self, "isend", x, dest, tag, via).post().sending(), message=True
+        )
 
     def irecv(
         self, out: Any, source: int, *, tag: int = 0, status: Any = None, via: Any = None
     ) -> Request[Any]:
         """Start `recv`. Unlike there, a message of the wrong size may change `out` before it is refused."""
         return Request(
-            self._peers, "irecv", Receive(self, "irecv", out, source, tag, via, status).start(), message=True
+            self._peers,
+            "irecv",
+            Receive(self, "irecv", out, source, tag, via).reporting(status).start(),
+            message=True,
         )
 
     def isendrecv(
         self, x: Any, dest: int, out: Any, source: int, *, tag: int = 0, status: Any = None, via: Any = None
     ) -> Request[Any]:
         """Start `sendrecv`."""
-        receive = Receive(self, "isendrecv", out, source, tag, via, status)
-        sending = Send(self, "isendrecv", x, dest, tag, via).start(receive.buffer)
-        return Request(self._peers, "isendrecv", both(sending, receive.start()), message=True)
+        receive = Receive(self, "isendrecv", out, source, tag, via).reporting(status)
+        receive.send = Send(self, "isendrecv", x, dest, tag, via).post(receive)
+        return Request(self._peers, "isendrecv", receive.start(), message=True)
 
-    def _meeting(self, name: str) -> Task[None]:
-        yield from agreeing(self._peers, name, {})
-
-    @collective
     def barrier(self) -> None:
         """Return once every rank has called it. It does not wait for the device. Collective."""
-        self._peers.enter()
-        self._peers.finish(self._meeting("barrier"), "barrier")
+        with collectively(self, "barrier"):
+            pass
 
     @collective
     def ibarrier(self) -> Request[None]:
         """Start `barrier`."""
-        self._check_open()
-        return Request(self._peers, "ibarrier", self._meeting("ibarrier"), queued=True)
+
+        def meeting(peers: Peers) -> Task[None]:
+            yield from peers.agreeing(Claim("ibarrier"))
+
+        self._peers.check_open()
+        return Request(self._peers, "ibarrier", meeting(self._peers), queued=True)
 
     @collective
     def split(self, color: int | None, key: int = 0) -> Communicator | None:
@@ -153,26 +150,24 @@ class Communicator(Collectives, Unpicklable):
 
         A `color` of None or MPI.UNDEFINED gives None. Devices and settings carry over.
         """
-        with agreed(self, "split"):
+        with collectively(self, "split"):
             color, key = MPI.UNDEFINED if color is None else integer(color, "color"), integer(key, "key")
             if not (0 <= color < 1 << 31 or color == MPI.UNDEFINED) or not -1 << 31 <= key < 1 << 31:
                 raise BadValue(
                     f"color must be None or from 0 to 2^31 - 1, and key a 32-bit integer: {color}, {key}"
                 )
-        leave_dropped()
+        close_dropped()
         group = self._peers.mpi.Split(color, key)
         if not group:
             return None
         assert isinstance(group, MPI.Intracomm)
-        peers = Peers(group.Dup(), self._peers.watch.timeout)
-        peers.routes = self._peers.routes
+        peers = Peers(group.Dup(), self._peers.watchdog.timeout)
+        peers.routes, peers.device = self._peers.routes, self._device
         node = peers.mpi.Split_type(MPI.COMM_TYPE_SHARED)
-        peers.no_nccl = self._peers.no_nccl
-        if peers.no_nccl in ("", _nccl.ACROSS_NODES):
-            _nccl.start(peers, self._device, node)
-        if not self._peers.check and not peers.nccl:
+        start_transports(peers, node)
+        if not self._peers.check:
             peers.stop_checking()
-        made = Communicator(freed_when_unused(group), peers, self._device, node.rank)
+        made = Communicator(freed_when_unused(group), peers, node.rank)
         made._split = True
         node.Free()
         return made
@@ -192,8 +187,16 @@ class Communicator(Collectives, Unpicklable):
             raise BadValue(
                 f"{operation!r} is none of {', '.join([*COLLECTIVES, *_MESSAGES])}, or their i-forms"
             )
-        call = COLLECTIVES[name](self._peers, self._device, x, None, blocking=name == operation)
-        given = {"op": "sum", "reproducible": False, "root": self.rank, "return_counts": False, **options}
-        call.configure(*(PLAIN[option](given.get(option), option) for option in call.options))
-        joins = name in ("gather", "allgather")
-        return call.route(x.with_rows(self.size * (x.shape or (1,))[0]) if joins else x)
+        kind, given = COLLECTIVES[name], {"op": "sum", "reproducible": False, "root": self.rank, **options}
+        chosen = tuple(
+            given.get(option, False if option == "return_counts" else None) for option in kind.options
+        )
+        call = kind(self._peers, x, None, "run" if name == operation else "start", chosen)
+        return call.route(x.with_rows(self.size * (x.shape or (1,))[0]) if name.endswith("gather") else x)
+
+
+def check_communicator(comm: Any, call: str) -> None:
+    if not isinstance(comm, Communicator):
+        raise BadType(
+            f"{call}: the first argument is the communicator from dg.init(), not {type(comm).__name__}"
+        )

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from distgpu._arguments import integer
 from distgpu._errors import BadType, BadValue, MismatchError
-from distgpu.backends._arrays import view, view_in_place
-from distgpu.backends._buffer import Buffer, mark_written, ordered
-from distgpu.backends._dtypes import as_dtype
-from distgpu.backends._host import HOST
-from distgpu.backends._torch import refuse_gradients
-from distgpu.backends._transfer import dense, write_back
+from distgpu.backends import (
+    HOST,
+    SEE,
+    Address,
+    Buffer,
+    Device,
+    Library,
+    as_dtype,
+    dense,
+    ordered,
+    refuse_gradients,
+    view,
+    view_in_place,
+    write_back,
+)
 from distgpu.comm._mpi import LARGEST_COUNT, MPI
-from distgpu.comm._options import integer
-from distgpu.plan._pinned import Lease
-from distgpu.plan._steps import Awaited, Need, Task, reached
+from distgpu.comm._peers import Peers
+from distgpu.plan import Lease, Need, Task, reached
 
 if TYPE_CHECKING:
     from distgpu.comm._communicator import Communicator
@@ -38,150 +46,195 @@ def _post(call: Any, address: int, nbytes: int, *arguments: Any) -> MPI.Request:
         block.Free()
 
 
+class _Form(NamedTuple):
+    """What a message needs to know of its array."""
+
+    nbytes: int
+    device: Device
+    library: Library
+    staged: bool
+    as_it_lies: bool
+
+
+def _form(peers: Peers, name: str, array: Any, receives: bool) -> _Form:
+    x = view_in_place(array, f"{name}: out") if receives else view(array)
+    refuse_gradients(x)
+    staged = peers.routes.staged(x.device)
+    return _Form(x.nbytes, x.device, x.library, staged, x.fillable and not staged)
+
+
 class _Message:
     """Making one checks its arguments and posts nothing."""
 
-    def __init__(self, comm: Communicator, name: str, buffer: Buffer, rank: Any, tag: Any, via: Any) -> None:
-        comm._check_open()
-        refuse_gradients(buffer)
-        self.peers, self.name, self.buffer = comm._peers, name, buffer
-        self.mpi = comm.mpi if via is None else via
+    receives = False
+    rank: int
+    tag: int
+    lease: Lease | None = None
+
+    def __init__(self, comm: Communicator, name: str, array: Any, rank: Any, tag: Any, via: Any) -> None:
+        self.peers, self.name, self.array, self.mpi = comm._peers, name, array, comm.mpi
+        if self.peers.unusable:
+            self.peers.check_open()
+        key = [self.receives]
+        self.address = SEE[type(array)](array, key)
+        if (form := self.peers.plans.get(known := tuple(key))) is None:
+            form = self.peers.plans[known] = _form(self.peers, name, array, self.receives)
+        self.form: _Form = form
+        usual = via is None and type(rank) is type(tag) is int and 0 <= rank < comm.size and 0 <= tag < 32768
+        self.rank, self.tag = (rank, tag) if usual else self._envelope(rank, tag, via)
+
+    def _envelope(self, rank: Any, tag: Any, via: Any) -> tuple[int, int]:
+        name, role = self.name, "source" if self.receives else "dest"
+        self.mpi = self.mpi if via is None else via
         if not isinstance(self.mpi, MPI.Comm) or not self.mpi:
             raise BadType(f"{name}: via must be a live mpi4py communicator, not {via!r}")
-        receives = isinstance(self, Receive)
-        role = "source" if receives else "dest"
-        self.rank, self.tag = integer(rank, f"{name}: {role}"), integer(tag, f"{name}: tag")
+        rank, tag = integer(rank, f"{name}: {role}"), integer(tag, f"{name}: tag")
         size = MPI.Intercomm(self.mpi).remote_size if self.mpi.is_inter else self.mpi.size
-        if not (
-            0 <= self.rank < size or self.rank == MPI.PROC_NULL or (receives and self.rank == MPI.ANY_SOURCE)
-        ):
-            raise BadValue(f"{name}: {role} is {self.rank}, but the ranks are 0 to {size - 1}")
-        if not (0 <= self.tag < 32768 or (receives and self.tag == MPI.ANY_TAG)):
-            largest = MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767
-            if not 0 <= self.tag <= largest:
-                raise BadValue(f"{name}: tag is {self.tag}, and must be from 0 to {largest}")
-        self.staged = self.peers.routes.staged(buffer.device)
-        self.watched = self.mpi == comm.mpi
+        if not (0 <= rank < size or rank == MPI.PROC_NULL or (self.receives and rank == MPI.ANY_SOURCE)):
+            raise BadValue(f"{name}: {role} is {rank}, but the ranks are 0 to {size - 1}")
+        largest = MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767
+        if not (0 <= tag <= largest or (self.receives and tag == MPI.ANY_TAG)):
+            raise BadValue(f"{name}: tag is {tag}, and must be from 0 to {largest}")
+        return rank, tag
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.address.buffer if isinstance(self.address, Address) else view(self.array)
+
+    def wait_for_device(self) -> None:
+        if not self.form.device.is_host:
+            self.form.library.stream(self.form.device).synchronize()
 
     def awaited(self) -> list[Need]:
         ranks = range(self.peers.size) if self.rank == MPI.ANY_SOURCE else (self.rank,)
-        return [
-            Need(ranks if self.watched else (), self.tag, isinstance(self, Send), self.buffer.nbytes, True)
-        ]
+        watched = self.mpi == self.peers.public
+        return [Need(ranks if watched else (), self.tag, not self.receives, self.form.nbytes, True)]
 
 
 class Send(_Message):
-    def __init__(self, comm: Communicator, name: str, x: Any, dest: Any, tag: Any, via: Any) -> None:
-        super().__init__(comm, name, view(x), dest, tag, via)
-
-    def start(self, apart_from: Buffer | None = None) -> Task[None]:
+    def post(self, beside: Receive | None = None) -> Self:
         """Waits for the work that fills the array, so that the message is on its way when this returns."""
-        lease = None
-        with ordered(self.buffer) as stream:
-            clash = apart_from is not None and not self.staged and self.buffer.overlaps(apart_from)
-            source = dense(stream, self.buffer, copy=clash)
-            address, nbytes = source.address, source.nbytes
-            if self.staged and nbytes:
-                lease = Lease(source.device, nbytes)
-                stream.copy(lease.address, address, nbytes)
-                address = lease.address
-            stream.synchronize()
-        request = _post(self.mpi.Isend, address, nbytes, self.rank, self.tag)
+        address, (nbytes, device, _, staged, as_it_lies) = self.address, self.form
+        clash = beside is not None and not staged and beside.reaches(self)
+        if as_it_lies and not clash:
+            self.wait_for_device()
+        else:
+            with ordered(x := self.buffer) as self._stream:
+                self._packed = dense(self._stream, x, copy=clash)
+                address = self._packed.address
+                if staged and nbytes:
+                    self.lease = Lease(device, nbytes)
+                    self._stream.copy(self.lease.address, address, nbytes)
+                    address = self.lease.address
+                self._stream.synchronize()
+        self._request = _post(self.mpi.Isend, address, nbytes, self.rank, self.tag)
+        return self
 
-        def sending(keep: Buffer) -> Task[None]:
-            while not request.Test():
-                yield self.awaited
-            if lease is not None:
-                lease.release(stream)
+    def done(self) -> bool:
+        if not self._request.Test():
+            return False
+        if self.lease is not None:
+            self.lease.release(self._stream)
+            self.lease = None
+        return True
 
-        return sending(source)
+    def wait(self) -> None:
+        if not self.done():
+            self.peers.wait_until(self.done, self.name, lambda: self.awaited)
+
+    def sending(self) -> Task[None]:
+        while not self.done():
+            yield self.awaited
 
 
 class Receive(_Message):
-    def __init__(
-        self, comm: Communicator, name: str, out: Any, source: Any, tag: Any, via: Any, status: Any
-    ) -> None:
-        super().__init__(comm, name, view_in_place(out, f"{name}: out"), source, tag, via)
+    receives = True
+    send: Send | None = None
+    """The other half of a sendrecv. It is already posted, so MPI moves it while we wait for this one."""
+
+    _target: Buffer | None = None
+    _matched: MPI.Message | None = None
+
+    def reporting(self, status: Any) -> Self:
         if status is not None and not isinstance(status, MPI.Status):
-            raise BadType(f"{name}: status must be an MPI.Status, not {type(status).__name__}")
-        self.out, self.status = out, MPI.Status() if status is None else status
+            raise BadType(f"{self.name}: status must be an MPI.Status, not {type(status).__name__}")
+        self.status = MPI.Status() if status is None else status
+        return self
+
+    def reaches(self, other: _Message) -> bool:
+        if self.form.as_it_lies and other.form.as_it_lies:
+            return bool(-other.form.nbytes < other.address - self.address < self.form.nbytes)
+        return self.buffer.overlaps(other.buffer)
+
+    def awaited(self) -> list[Need]:
+        return super().awaited() + (self.send.awaited() if self.send and not self.send.done() else [])
 
     def _make_room(self) -> int:
         """Where the message goes, once the work that still uses that memory is done."""
-        out = self.target = self.buffer
-        with ordered(out) as stream:
-            if not out.fillable:
-                self.target = out.device.empty(out.shape, as_dtype(out.dtype))
+        if self.form.as_it_lies:
+            self.wait_for_device()
+            return self.address
+        with ordered(out := self.buffer) as stream:
+            self._target = out if out.fillable else out.device.empty(out.shape, as_dtype(out.dtype))
             stream.synchronize()
-        self.lease = Lease(out.device, out.nbytes) if self.staged and out.nbytes else None
-        return self.lease.address if self.lease else self.target.address
+        self.lease = Lease(out.device, out.nbytes) if self.form.staged and out.nbytes else None
+        return self.lease.address if self.lease else self._target.address
 
     def _wrong_size(self, nbytes: object) -> MismatchError:
         return MismatchError(
             f"{self.name}: the message from rank {self.status.source} has {nbytes} bytes, "
-            f"and out has {self.buffer.nbytes}"
+            f"and out has {self.form.nbytes}"
         )
 
+    def _delivering(self) -> Task[None]:
+        if (target := self._target) is not None:
+            with self.peers.side_stream(target.device) as stream:
+                if self.lease is not None:
+                    stream.copy(target.address, self.lease.address, target.nbytes)
+                    self.lease.release(stream)
+                if not (out := self.buffer).fillable:
+                    write_back(stream, out, target)
+            yield from reached(stream.record())
+
+    def start(self) -> Task[Any]:
+        return self._arriving(_post(self.mpi.Irecv, self._make_room(), self.form.nbytes, self.rank, self.tag))
+
     def _arriving(self, request: MPI.Request) -> Task[Any]:
-        out = self.buffer
         try:
             while not request.Test(self.status):
                 yield self.awaited
+            nbytes: object = self.status.Get_elements(MPI.BYTE)
         except MPI.Exception as error:
             if error.Get_error_class() != MPI.ERR_TRUNCATE:
                 raise
-            raise self._wrong_size(f"more than {out.nbytes}") from None
-        if self.rank == MPI.PROC_NULL:
-            return self.out
-        mark_written(out)
-        if (nbytes := self.status.Get_elements(MPI.BYTE)) != out.nbytes:
-            raise self._wrong_size(nbytes)
-        if self.lease is not None or self.target is not out:
-            with self.peers.side_stream(out.device) as stream:
-                if self.lease is not None:
-                    stream.copy(self.target.address, self.lease.address, out.nbytes)
-                    self.lease.release(stream)
-                if self.target is not out:
-                    write_back(stream, out, self.target)
-            yield from reached(stream.record())
-        return self.out
+            nbytes = f"more than {self.form.nbytes}"
+        yield from self.send.sending() if self.send else ()
+        if self.rank != MPI.PROC_NULL:
+            self.form.library.written(self.array)
+            if nbytes != self.form.nbytes:
+                raise self._wrong_size(nbytes)
+            yield from self._delivering()
+        return self.array
 
-    def start(self) -> Task[Any]:
-        return self._arriving(
-            _post(self.mpi.Irecv, self._make_room(), self.buffer.nbytes, self.rank, self.tag)
-        )
+    def _probe(self) -> bool:
+        self._matched = self.mpi.Improbe(self.rank, self.tag, self.status)
+        return self._matched is not None
 
-    def looking_first(self) -> Task[Any]:
+    def wait(self) -> Any:
         """Sees the message's size before it touches `out`. A wrong one is taken and dropped."""
-        if self.rank == MPI.PROC_NULL:
-            return (yield from self.start())
-        address = self._make_room()
-        while (message := self.mpi.Improbe(self.rank, self.tag, self.status)) is None:
-            yield self.awaited
-        nbytes = self.status.Get_elements(MPI.BYTE)
-        if nbytes == self.buffer.nbytes:
-            return (yield from self._arriving(_post(message.Irecv, address, nbytes)))
-        _owner, address = HOST.allocate(nbytes)
-        request = _post(message.Irecv, address, nbytes)
-        while not request.Test():
-            yield self.awaited
-        raise self._wrong_size(nbytes)
-
-
-def both(sending: Task[None], receiving: Task[Any]) -> Task[Any]:
-    """The send is already posted, so MPI moves it while we wait for the receive."""
-    try:
-        while True:
-            if (awaited := next(receiving)) and (also := next(sending, None)):
-                awaited = functools.partial(_joined, awaited, also)
-            yield awaited
-    except StopIteration as end:
-        yield from sending
-        return end.value
-    except MismatchError:
-        yield from sending
-        raise
-
-
-def _joined(one: Awaited, other: Awaited) -> list[Need]:
-    return one() + other()
+        peers, address = self.peers, self._make_room()
+        peers.wait_until(self._probe, self.name, lambda: self.awaited)
+        assert self._matched is not None
+        if (nbytes := self.status.Get_elements(MPI.BYTE)) != self.form.nbytes:
+            self._dropped, address = HOST.allocate(nbytes)
+        if not (request := _post(self._matched.Irecv, address, nbytes)).Test():
+            peers.wait_until(lambda _=self: request.Test(), self.name)  # type: ignore[misc]
+        if self.send is not None:
+            self.send.wait()
+        if self.rank != MPI.PROC_NULL:
+            if nbytes != self.form.nbytes:
+                raise self._wrong_size(nbytes)
+            self.form.library.written(self.array)
+            if self._target is not None:
+                peers.finish(self._delivering(), self.name)
+        return self.array

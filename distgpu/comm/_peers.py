@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from distgpu._errors import Error
-from distgpu.backends._device import Device, Stream
-from distgpu.comm._direct import THROUGH_HOST_BYTES, Direct, raw, through_host
-from distgpu.comm._exchange import Message, exchange
-from distgpu.comm._mpi import LARGEST_COUNT, MPI
-from distgpu.comm._nccl import Nccl
-from distgpu.comm._progress import Channel
-from distgpu.comm._routes import Routes
-from distgpu.comm._watch import TAG
-from distgpu.plan._recording import recording
-from distgpu.plan._region import Region
-from distgpu.plan._steps import Step
+from distgpu.backends import Device, Stream
+from distgpu.comm._mpi import MPI
+from distgpu.comm.control._agreement import Agreement
+from distgpu.comm.control._watchdog import TAG
+from distgpu.comm.transports._protocol import Job, Transport
+from distgpu.comm.transports._routes import Routes
+from distgpu.comm.transports._selector import Link
+from distgpu.plan import Mode, PlanCache
 
 _TAGS = range(TAG + 1, 32768)
 """MPI promises no more."""
@@ -31,33 +27,38 @@ class Tag(int):
         self.live.discard(self)
 
 
-class Peers(Channel):
+class Peers(Agreement):
+    """A communicator as the other packages see it: `peers_of(comm)`."""
+
+    device: Device
+
     def __init__(self, mpi: MPI.Intracomm, timeout: float | None) -> None:
         super().__init__(mpi, timeout)
-        self.check = True
-        self.control = mpi
-        """For agreements. With the check off it is another duplicate, so that they never meet data."""
-        self.tally = bytearray(16)
-        self.tally_message: list[Any] = [self.tally, MPI.UINT64_T]
-        self.posted: tuple[object, MPI.Request] = None, MPI.REQUEST_NULL
-        """The last fingerprint, which MPI reads and mpi4py does not keep alive, and its sum's request."""
+        self.plans = PlanCache()
         self.routes = Routes()
-        self.nccl: Nccl | None = None
-        self.no_nccl = ""
-        """Why there is none."""
+        self.transports: list[Transport] = []
+        self.obstacles: dict[str, str] = {}
+        """For each optional route, why it is not among the transports, if it is not."""
         self.owned = [mpi]
         """The MPI communicators to free at the end."""
         self.public: MPI.Comm | None = None
         """The user's, which must outlast the messages that a deadlock leaves on it."""
-        self.leaving = False
+        self.closing = False
         self._tags_given = 0
         self._live_tags: set[int] = set()
         self._side_streams: dict[Device, Stream] = {}
 
+    @property
+    def on_stream(self) -> bool:
+        """Whether some communication is merely queued, and so cannot notice a rank that stays away."""
+        return any(transport.on_stream for transport in self.transports)
+
     def stop_checking(self) -> None:
         """Collective, and blocking."""
-        self.check, self.control = False, self.mpi.Dup()
-        self.owned.append(self.control)
+        # Only the agreement keeps a rank out of MPI, or out of a wait for the device, until all have queued.
+        if not self.on_stream:
+            self.check, self.control = False, self.mpi.Dup()
+            self.owned.append(self.control)
 
     def new_tag(self) -> Tag:
         """For a lasting plan's messages. Collective and blocking, so call it right after an agreement."""
@@ -84,42 +85,20 @@ class Peers(Channel):
             self._side_streams[device] = device.new_stream()
         return self._side_streams[device]
 
+    def link(self, device: Device, mode: Mode = "run") -> Link:
+        return Link(self, Job("exchange", device, mode))
+
     def route(self, device: Device) -> str:
-        """How `exchange` moves this device's memory."""
+        """How MPI's messages take this device's memory. The ranks must agree on that."""
         return "staged" if self.routes.staged(device) else "direct"
 
-    def on_stream(self, device: Device) -> Nccl | None:
-        """NCCL, if `exchange` and `allgather` use it: in a graph, or where it is forced.
+    def lies_within(self, other: Peers) -> bool:
+        return set(self.watchdog.processes) <= set(other.watchdog.processes)
 
-        Elsewhere they stay with MPI, whose waits are polled, and so notice a neighbour that has gone.
-        """
-        usable = self.nccl is not None and device is self.nccl.device
-        return self.nccl if usable and (self.routes.forced == "nccl" or recording()) else None
 
-    def exchange(
-        self, device: Device, sends: Sequence[Message], receives: Sequence[Message], tag: int = 0
-    ) -> list[Step]:
-        """One message for each (rank, region) that is not empty. Two ranks' messages match in list order."""
-        if nccl := self.on_stream(device):
-            return nccl.exchange(self.rank, sends, receives)
-        return exchange(self, sends, receives, tag, self.routes.staged(device))
+def peers_of(comm: Any) -> Peers:
+    return comm._peers  # type: ignore[no-any-return]
 
-    def allgather(self, device: Device, x: Region, out: Region) -> list[Step]:
-        """Join regions of one size in rank order. Small ones take O(log P) rounds."""
-        if nccl := self.on_stream(device):
-            return nccl.call("allGather", x, out, x.nbytes, nccl.byte)
-        return self.allgather_by_mpi(device, x, out)
 
-    def allgather_by_mpi(self, device: Device, x: Region, out: Region) -> list[Step]:
-        route = self.routes.choose("allgather", device, out.nbytes)
-        staged = route == "staged"
-
-        def direct(x: Region, out: Region) -> list[Step]:
-            return [Direct(self, "Allgather", raw(x), raw(out))]
-
-        if self.size > (1 if staged else 2) and 0 < out.nbytes <= (
-            THROUGH_HOST_BYTES if staged else LARGEST_COUNT
-        ):
-            return through_host(x, out, direct) if staged else direct(x, out)
-        sends, receives = [(r, x) for r in range(self.size)], list(enumerate(out.split([x.size] * self.size)))
-        return exchange(self, sends, receives, 0, self.routes.staged(device))
+def device_of(comm: Any) -> Device:
+    return comm._peers.device  # type: ignore[no-any-return]

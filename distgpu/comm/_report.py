@@ -7,21 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from distgpu.backends._host import HOST
-from distgpu.comm._agreement import agreed
-from distgpu.comm._collective import Form
-from distgpu.comm._collectives import COLLECTIVES
+from distgpu.backends import HOST
 from distgpu.comm._communicator import Communicator
 from distgpu.comm._mpi import MPI, library_name
-from distgpu.comm._objects import allgather_objects
+from distgpu.comm.collectives._collective import Form
+from distgpu.comm.collectives._methods import COLLECTIVES
+from distgpu.comm.control._agreement import collectively
+from distgpu.comm.control._objects import allgather_objects
 
 SIZES = {"8 B": 8, "1 MiB": 1 << 20, "128 MiB": 128 << 20}
 
 
 def describe(comm: Communicator) -> dict[str, Any]:
-    """Plain values, the same on every rank. Routes are those of float32 arrays on the device. Collective."""
+    """Plain values, the same on every rank. Collective.
+
+    Routes are those of float32 arrays on the device. An optional one has the reason if it is not used.
+    """
     device, peers = comm._device, comm._peers
-    with agreed(comm, "info"):
+    with collectively(comm, "info"):
         aware, reason = peers.routes.awareness(device)
         routes = {
             name: {
@@ -45,8 +48,7 @@ def describe(comm: Communicator) -> dict[str, Any]:
         "device_aware": aware,
         "device_aware_reason": reason,
         "shared_device": peers.routes.shared and not device.is_host,
-        "nccl": peers.nccl is not None,
-        "nccl_reason": peers.no_nccl,
+        "optional_routes": dict(peers.obstacles),
         "check": peers.check,
         "ranks": allgather_objects(comm, me),
         "routes": routes,

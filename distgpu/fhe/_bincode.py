@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import BadType, BadValue, FormatError
-from distgpu.array._source import Source
 from distgpu.fhe._ciphertext import KINDS, Item
 from distgpu.fhe._parameters import Packing, Storage
+from distgpu.files import Source
 
 Words = NDArray[np.uint64]
 

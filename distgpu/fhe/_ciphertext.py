@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from distgpu._arguments import integer
 from distgpu._errors import BadType, BadValue
-from distgpu.array._move import store
-from distgpu.backends._arrays import to_numpy, view
-from distgpu.backends._buffer import Buffer
-from distgpu.fhe._parameters import check_moduli, integer
+from distgpu.array import store
+from distgpu.backends import Buffer, to_numpy, view
+from distgpu.fhe._parameters import check_moduli
 
 KINDS = ("unsigned", "signed", "boolean")
 """In the order of tfhe-rs's tags."""
@@ -32,7 +32,7 @@ class Item(NamedTuple):
 def checked_item(kind: Any, blocks: Any) -> Item:
     if not isinstance(kind, str) or kind not in KINDS:
         raise BadValue(f"a kind is one of {', '.join(KINDS)}, not {kind!r:.40}")
-    count = integer("an item's block count", blocks, 0, (1 << 32) - 1)
+    count = integer(blocks, "an item's block count", 0, (1 << 32) - 1)
     if kind == "boolean" and count != 1:
         raise BadValue(f"a boolean is one block, not {count}")
     return Item(kind, count)
@@ -56,8 +56,8 @@ def same_keys(*ids: str | None) -> bool:
 
 def _per_block(name: str, values: Any, count: int) -> tuple[int, ...]:
     if not np.iterable(values):
-        return (integer(name, values, 0, (1 << 32) - 1),) * count
-    each = tuple(integer(name, value, 0, (1 << 32) - 1) for value in values)
+        return (integer(values, name, 0, (1 << 32) - 1),) * count
+    each = tuple(integer(value, name, 0, (1 << 32) - 1) for value in values)
     if len(each) != count:
         raise BadValue(f"{name} has {len(each)} values for {count} blocks")
     return each

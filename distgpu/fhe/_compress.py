@@ -13,19 +13,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from distgpu._arguments import expect
 from distgpu._errors import BadType, BadValue
-from distgpu.backends._arrays import to_numpy, view
-from distgpu.backends._buffer import Buffer, ordered
-from distgpu.backends._device import Device, Stream
-from distgpu.backends._transfer import assign, copy_to, dense
-from distgpu.comm._agreement import checked
-from distgpu.comm._objects import allgather_objects
-from distgpu.comm._threads import collective
+from distgpu.backends import Buffer, Device, Stream, assign, copy_to, dense, ordered, to_numpy, view
+from distgpu.comm import allgather_objects, collective, collectively_if_checked, device_of
 from distgpu.fhe._ciphertext import Ciphertext, Item, checked_item, same_keys, view_blocks
 from distgpu.fhe._keys import CompressionKey
 from distgpu.fhe._keyswitch import pack_plan
 from distgpu.fhe._list import CompressedList
-from distgpu.fhe._parameters import check_moduli, expect
+from distgpu.fhe._parameters import check_moduli
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
@@ -41,12 +37,12 @@ def compress(comm: Communicator, key: CompressionKey, items: Iterable[Ciphertext
     communicator's device.
     """
     with ExitStack() as stack:
-        with checked(comm, "compress") as facts:
+        with collectively_if_checked(comm, "compress") as facts:
             _check_key(comm, key, facts)
             items = ciphertexts(items)
             parts = [_compressible(number, item, key) for number, item in enumerate(items)]
             described = [checked_item(x.kind, part.shape[0]) for x, part in zip(items, parts, strict=True)]
-            stream, blocks = _joined(stack, comm._device, parts, key._form.n)
+            stream, blocks = _joined(stack, device_of(comm), parts, key._form.n)
         own = described, {(x.message_modulus, x.carry_modulus, x.key_id) for x in items}
         everyone = allgather_objects(comm, own) if comm.size > 1 else [own]
         origins = {origin for _, some in everyone for origin in some}
@@ -70,11 +66,11 @@ def compress_blocks(comm: Communicator, key: CompressionKey, blocks: Any, *, mes
     caller vouches that the carries are empty and the noise is nominal.
     """
     with ExitStack() as stack:
-        with checked(comm, "compress_blocks") as facts:
+        with collectively_if_checked(comm, "compress_blocks") as facts:
             _check_key(comm, key, facts)
             facts["message_modulus"] = modulus = check_moduli(message_modulus, 1)[0]
             given = view_blocks(blocks, key._form.n)
-            stream, here = _joined(stack, comm._device, [given], key._form.n)
+            stream, here = _joined(stack, device_of(comm), [given], key._form.n)
         counts = allgather_objects(comm, given.shape[0]) if comm.size > 1 else [given.shape[0]]
         words = _packed(comm, key, stream, here, counts, modulus)
         if words.device is not given.device:
@@ -84,7 +80,7 @@ def compress_blocks(comm: Communicator, key: CompressionKey, blocks: Any, *, mes
             with ordered(result, words) as stream:
                 assign(stream, result, words)
             words = result
-    return given.library.answer(words, comm._device)
+    return given.library.answer(words, device_of(comm))
 
 
 def ciphertexts(items: Any) -> list[Ciphertext]:
@@ -134,7 +130,7 @@ def _joined(stack: ExitStack, device: Device, parts: Sequence[Buffer], n: int) -
 def _packed(
     comm: Communicator, key: CompressionKey, stream: Stream, blocks: Buffer, counts: list[int], modulus: int
 ) -> Buffer:
-    device, storage = comm._device, key._form.storage
+    device, storage = device_of(comm), key._form.storage
     slots, starts = storage.lwe_per_glwe, list(accumulate(counts, initial=0))
     # Rank r packs the blocks from cuts[r] to cuts[r + 1], and sends on the part of a GLWE before those.
     cuts = [min(-(-start // slots) * slots, starts[-1]) for start in starts]
@@ -143,7 +139,7 @@ def _packed(
     rows, head = counts[comm.rank], sending[comm.rank]
     lead = starts[comm.rank] % slots if rows else 0
     arrivals = [sends * (first <= start < last) for sends, start in zip(sending, starts, strict=False)]
-    with checked(comm, "compress"):
+    with collectively_if_checked(comm, "compress"):
         glwes = device.empty((-(-(lead + rows) // slots), storage.columns), WORD)
         words = device.empty((storage.words(last - first),), WORD)
         if rows:

@@ -12,10 +12,8 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from distgpu._errors import BadValue, as_path
-from distgpu.array._replacing import write_file
-from distgpu.array._source import Source, open_source
-from distgpu.array._suffixes import warn_of_name
 from distgpu.fhe._bincode import FileReader, Reader, parsing
+from distgpu.files import Source, open_source, warn_of_name, write_file
 
 Path = str | os.PathLike[str]
 

@@ -8,17 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from distgpu._arguments import expect
 from distgpu._errors import BadType, BadValue
-from distgpu.backends._arrays import to_numpy
-from distgpu.comm._agreement import checked
-from distgpu.comm._objects import allgather_objects
-from distgpu.comm._threads import collective
+from distgpu.backends import to_numpy
+from distgpu.comm import allgather_objects, collective, collectively_if_checked, device_of
 from distgpu.fhe._ciphertext import Ciphertext, same_keys
 from distgpu.fhe._compress import WORD
 from distgpu.fhe._keys import DecompressionKey
 from distgpu.fhe._list import CompressedList
-from distgpu.fhe._parameters import expect
-from distgpu.halo._index_halo import IndexHalo
+from distgpu.rows import IndexHalo
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
@@ -38,7 +36,7 @@ def decompress(
     All ranks pass the same key and list, and each its own indices: any, in any order, or none. `kinds` says
     what each item must be, as a kind ("signed") or a type ("int64").
     """
-    with checked(comm, "decompress") as facts:
+    with collectively_if_checked(comm, "decompress") as facts:
         _check(comm, key, packed, facts)
         chosen = _indices(indices, len(packed), "item")
         items = [packed.items[index] for index in chosen.tolist()]
@@ -64,7 +62,7 @@ def decompress_blocks(
     comm: Communicator, key: DecompressionKey, packed: CompressedList, indices: Any = None
 ) -> Any:
     """`decompress` for single blocks: `(len(indices), n + 1)` uint64 on the communicator's device."""
-    with checked(comm, "decompress_blocks") as facts:
+    with collectively_if_checked(comm, "decompress_blocks") as facts:
         _check(comm, key, packed, facts)
         places = _indices(indices, packed.block_count, "block")
     return _bootstrapped(comm, key, packed, places)
@@ -118,11 +116,11 @@ def _check_kinds(packed: CompressedList, indices: list[int], kinds: Sequence[str
 def _bootstrapped(
     comm: Communicator, key: DecompressionKey, packed: CompressedList, places: NDArray[np.int64]
 ) -> Any:
-    device, mine = comm._device, places
+    device, mine = device_of(comm), places
     if comm.size > 1:
         wanted = np.unique(np.concatenate(allgather_objects(comm, places)))
         mine = np.array_split(wanted, comm.size)[comm.rank]
-    with device.stream() as stream, checked(comm, "decompress"):
+    with device.stream() as stream, collectively_if_checked(comm, "decompress"):
         blocks = device.empty((len(mine), key.params.n + 1), WORD)
         if len(mine) and packed._storage:
             key._on(device).plan(packed._storage, packed.words, mine, blocks).run(stream)

@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from distgpu._arguments import integer
 from distgpu._errors import BadType, BadValue
-from distgpu.array._shared_file import shared_file
-from distgpu.array._shared_source import shared_source
-from distgpu.backends._arrays import to_numpy
-from distgpu.comm._agreement import agreed
-from distgpu.comm._objects import allgather_objects
+from distgpu.backends import to_numpy
+from distgpu.comm import allgather_objects, collectively
 from distgpu.fhe import _container
 from distgpu.fhe._bincode import parsing
 from distgpu.fhe._ciphertext import KINDS, Ciphertext, checked_item, same_keys, view_blocks
 from distgpu.fhe._compress import ciphertexts
-from distgpu.fhe._parameters import check_moduli, integer
+from distgpu.fhe._parameters import check_moduli
+from distgpu.files import shared_file, shared_source
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
@@ -36,7 +35,7 @@ def _host_blocks(item: Ciphertext) -> Any:
 
 def save_items(comm: Communicator, path: _container.Path, items: Iterable[Ciphertext]) -> None:
     """Write all ranks' items, in rank order, as one file. Collective."""
-    with agreed(comm, "save_items"):
+    with collectively(comm, "save_items"):
         items = ciphertexts(items)
         forms = {
             (view_blocks(x.blocks).shape[1] - 1, x.message_modulus, x.carry_modulus, x.key_id) for x in items
@@ -53,7 +52,7 @@ def save_items(comm: Communicator, path: _container.Path, items: Iterable[Cipher
     body = b"".join(np.array(part, "<u4").tobytes() for part in (*tables, *all_states))
     starts = list(accumulate((8 * (form[0] + 1) * len(part) for part in all_states), initial=0))
     front = b"".join(_container.framed(_HOLDS, next(iter(ids), None), header, body, starts[-1]))
-    with agreed(comm, "save_items"):
+    with collectively(comm, "save_items"):
         _container.check_name(path, _HOLDS)
     with shared_file(comm, path, len(front) + starts[-1]) as file:
         if comm.rank == 0:
@@ -68,13 +67,13 @@ def load_items(comm: Communicator, path: _container.Path) -> list[Ciphertext]:
     """This rank's share of a file's items, on the host: a run of about 1/P of the blocks. Collective."""
     with (
         shared_source(comm, "load_items", path, any_name=True) as source,
-        agreed(comm, "load_items"),
+        collectively(comm, "load_items"),
         parsing(source.path),
     ):
         contents = _container.contents_of(source, _HOLDS)
         try:
-            count = integer("the item count", contents.header.get("items"), 0, 1 << 40)
-            n = integer("n", contents.header.get("n"), 1, 1 << 20)
+            count = integer(contents.header.get("items"), "the item count", 0, 1 << 40)
+            n = integer(contents.header.get("n"), "n", 1, 1 << 20)
             message, carry = check_moduli(*map(contents.header.get, _FORM[1:]))
         except BadType as error:
             raise BadValue(str(error)) from None

@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from distgpu._arguments import expect, integer
 from distgpu._errors import BadType, BadValue
-from distgpu.backends._arrays import to_numpy
-from distgpu.backends._device import Device
-from distgpu.comm._agreement import agreed
-from distgpu.comm._objects import broadcast_object
+from distgpu.backends import Device, to_numpy
+from distgpu.comm import broadcast_object, collectively
 from distgpu.fhe import _bincode, _container
 from distgpu.fhe._keyswitch import Keyswitch
-from distgpu.fhe._parameters import Packing, Parameters, expect, integer
+from distgpu.fhe._parameters import Packing, Parameters
 from distgpu.fhe._rotation import Rotation
 
 if TYPE_CHECKING:
@@ -154,8 +153,8 @@ Key = TypeVar("Key", CompressionKey, DecompressionKey)
 
 def broadcast_key(comm: Communicator, key: Key | None, *, root: int = 0) -> Key:
     """The root's compression or decompression key, on every rank. Others may pass None. Collective."""
-    with agreed(comm, "broadcast_key") as facts:
-        facts["root"] = root = integer("root", root, 0, comm.size - 1)
+    with collectively(comm, "broadcast_key") as facts:
+        facts["root"] = root = integer(root, "root", 0, comm.size - 1)
         if comm.rank == root and not isinstance(key, _PublicKey):
             raise BadType(f"only a CompressionKey or DecompressionKey is sent, not {type(key).__name__}")
     own = key if comm.rank == root else None

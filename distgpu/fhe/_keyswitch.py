@@ -8,14 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from distgpu.backends._device import Device
+from distgpu.backends import Device
 from distgpu.fhe._parameters import Packing, Storage
 from distgpu.fhe._product import PIECE_BITS, Product, round_up
-from distgpu.kernel._kernel import Kernel
-from distgpu.plan._cache import PlanCache
-from distgpu.plan._plan import Plan
-from distgpu.plan._region import Region, argument, scratch
-from distgpu.plan._steps import Step
+from distgpu.kernel import Kernel
+from distgpu.plan import Plan, PlanCache, Region, Step, argument, scratch
 
 PACKING = '#include "fhe/packing.h"'
 

@@ -10,11 +10,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from distgpu._arguments import expect
 from distgpu._errors import BadType, BadValue
-from distgpu.backends._arrays import to_numpy
+from distgpu.backends import to_numpy
 from distgpu.fhe import _bincode, _container
 from distgpu.fhe._ciphertext import Item, checked_item
-from distgpu.fhe._parameters import Parameters, Storage, check_moduli, expect
+from distgpu.fhe._parameters import Parameters, Storage, check_moduli
 
 _HOLDS = "compressed list"
 

@@ -2,28 +2,18 @@
 
 from __future__ import annotations
 
-import operator
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from distgpu._errors import BadType, BadValue
+from distgpu._arguments import integer
+from distgpu._errors import BadValue
 
 LARGEST_POLYNOMIAL = 1 << 15
 """Rotations, which are below 2N, then fit 16 bits."""
 
 
-def integer(name: str, value: Any, low: int, high: int) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise BadType(f"{name} must be an integer, not {value!r:.40}") from None
-    if not low <= number <= high:
-        raise BadValue(f"{name} must be from {low} to {high}, not {number}")
-    return number
-
-
 def power_of_two(name: str, value: Any, low: int, high: int) -> int:
-    number = integer(name, value, low, high)
+    number = integer(value, name, low, high)
     if number & (number - 1):
         raise BadValue(f"{name} must be a power of two, not {number}")
     return number
@@ -34,7 +24,7 @@ def check_moduli(message: Any, carry: Any) -> tuple[int, int]:
 
 
 def _check_decomposition(prefix: str, base_log: int, level: int, widest: int) -> None:
-    if integer(f"{prefix}_base_log", base_log, 1, widest) * integer(f"{prefix}_level", level, 1, 63) > 63:
+    if integer(base_log, f"{prefix}_base_log", 1, widest) * integer(level, f"{prefix}_level", 1, 63) > 63:
         raise BadValue(f"{prefix}_base_log times {prefix}_level must be below 64, not {base_log * level}")
 
 
@@ -48,10 +38,10 @@ class Storage:
     storage_log_modulus: int
 
     def __post_init__(self) -> None:
-        integer("kc", self.kc, 1, 64)
+        integer(self.kc, "kc", 1, 64)
         power_of_two("Nc", self.Nc, 1, LARGEST_POLYNOMIAL)
-        integer("storage_log_modulus", self.storage_log_modulus, 1, LARGEST_POLYNOMIAL.bit_length())
-        if integer("lwe_per_glwe", self.lwe_per_glwe, 1, 1 << 64) > self.Nc:
+        integer(self.storage_log_modulus, "storage_log_modulus", 1, LARGEST_POLYNOMIAL.bit_length())
+        if integer(self.lwe_per_glwe, "lwe_per_glwe", 1, 1 << 64) > self.Nc:
             raise BadValue(f"lwe_per_glwe is {self.lwe_per_glwe}, but a GLWE has only Nc = {self.Nc} bodies")
 
     @property
@@ -92,7 +82,7 @@ class Packing:
     storage: Storage
 
     def __post_init__(self) -> None:
-        integer("the LWE dimension", self.n, 1, 1 << 20)
+        integer(self.n, "the LWE dimension", 1, 1 << 20)
         _check_decomposition("packing_ks", self.base_log, self.level, 62)
         # n = kN, so N is at most the largest power of two in n.
         self.storage.check_rotation(self.n & -self.n)
@@ -133,18 +123,18 @@ class Parameters:
             value = getattr(self, field.name)
             if not field.name.endswith("_std"):
                 highest = 61 if field.name.endswith("_log2") else 1 << 62
-                object.__setattr__(self, field.name, integer(field.name, value, 0, highest))
+                object.__setattr__(self, field.name, integer(value, field.name, 0, highest))
             elif isinstance(value, float) and 0 < value < 2**-6:
                 object.__setattr__(self, field.name, float(value))
             elif value is not None:
                 raise BadValue(f"{field.name} must be None or a float between 0 and 2^-6, not {value!r:.40}")
         check_moduli(self.message_modulus, self.carry_modulus)
-        integer("k", self.k, 1, 16)
+        integer(self.k, "k", 1, 16)
         power_of_two("N", self.N, max(16, 2 * self.message_modulus), LARGEST_POLYNOMIAL)
         self._packing.storage.check_rotation(self.N)
         # Wider digits would leave a float64 product no correct bits.
         _check_decomposition("br", self.br_base_log, self.br_level, 30)
-        if self._storage.nc % integer("grouping_factor", self.grouping_factor, 1, 4):
+        if self._storage.nc % integer(self.grouping_factor, "grouping_factor", 1, 4):
             raise BadValue(f"grouping_factor {self.grouping_factor} does not divide kc * Nc")
 
     @property
@@ -181,8 +171,3 @@ DEFAULT_GAUSSIAN = replace(
     glwe_noise_std=2.845267479601915e-15,
     packing_noise_std=1.339775301998614e-07,
 )
-
-
-def expect(name: str, value: Any, kind: type) -> None:
-    if not isinstance(value, kind):
-        raise BadType(f"{name} must be a {kind.__name__}, not {type(value).__name__}")

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from distgpu.backends._device import Device
+from distgpu.backends import Device
 from distgpu.fhe._parameters import Packing
-from distgpu.kernel._program import Program, skeleton
-from distgpu.plan._region import Region, table
-from distgpu.plan._steps import Launch
+from distgpu.kernel import Program, skeleton
+from distgpu.plan import Launch, Region, table
 
 PIECE_BITS = 6
 """A wider digit is cut into pieces, each with a scaled copy of its key row, so every digit fits an int8."""

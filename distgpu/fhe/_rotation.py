@@ -7,16 +7,12 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from distgpu.backends._buffer import Buffer
-from distgpu.backends._device import Device
+from distgpu.backends import Buffer, Device
 from distgpu.fhe._keyswitch import PACKING
 from distgpu.fhe._parameters import Parameters, Storage
 from distgpu.fhe._roots import exponents, general_tables, roots
-from distgpu.kernel._kernel import Kernel
-from distgpu.kernel._program import Program, skeleton
-from distgpu.plan._plan import Plan
-from distgpu.plan._region import Region, fixed, scratch, table
-from distgpu.plan._steps import Launch, Step
+from distgpu.kernel import Kernel, Program, skeleton
+from distgpu.plan import Launch, Plan, Region, Step, fixed, scratch, table
 
 _FUSED_SIZE = 2048
 _THREADS = 128

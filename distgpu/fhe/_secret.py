@@ -12,14 +12,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from distgpu._arguments import expect
 from distgpu._errors import BadType, BadValue, OutOfMemory
-from distgpu.backends._arrays import to_numpy
+from distgpu.backends import to_numpy
 from distgpu.fhe import _container
 from distgpu.fhe._bincode import Words
 from distgpu.fhe._ciphertext import Ciphertext, Item, same_keys, view_blocks
 from distgpu.fhe._keys import CompressionKey, DecompressionKey, stored_parameters
 from distgpu.fhe._noise import noise, uniform_bits, uniform_words
-from distgpu.fhe._parameters import DEFAULT, Parameters, expect
+from distgpu.fhe._parameters import DEFAULT, Parameters
 
 _WIDEST = 4096
 _CHUNK_WORDS = 1 << 16

@@ -1,6 +1,14 @@
 """Gaussian scenes that are spread over the ranks: MCMC relocation, growth and noise, and scene files."""
 
-from distgpu.gaussians._gaussians import Gaussians
+from distgpu.gaussians._files._fields import MAIN_FIELDS, SH0, USUAL_ORDER, sh_rest
+from distgpu.gaussians._files._origin import Origin, as_point
+from distgpu.gaussians._files._write import base_colours, check_output, omitted_fields
+from distgpu.gaussians._gaussians import Gaussians, row_starts
+from distgpu.gaussians._grow import grow
+from distgpu.gaussians._noise import ADD_NOISE, NUMBERS
+from distgpu.gaussians._rebalance import rebalance
+from distgpu.gaussians._relocate import relocate
 from distgpu.gaussians._relocation import relocation
+from distgpu.gaussians._scene import Scene
 
 __all__ = ["Gaussians", "relocation"]

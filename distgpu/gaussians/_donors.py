@@ -5,24 +5,17 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from distgpu._errors import BadValue
-from distgpu.backends._buffer import Buffer
-from distgpu.backends._device import Device
-from distgpu.comm._agreement import checked
+from distgpu.backends import Buffer, Device
+from distgpu.comm import collectively_if_checked, peers_of
 from distgpu.gaussians._pass import TILE, Pass
 from distgpu.gaussians._scene import MAIN, Scene
-from distgpu.halo._buckets import group_by_interval, running_sum
-from distgpu.halo._indices import INDEX
-from distgpu.halo._routes import Routes
-from distgpu.halo._rows import Rows
-from distgpu.plan._plan import Plan
-from distgpu.plan._recording import recording
-from distgpu.plan._region import Region, argument, fixed
+from distgpu.plan import Plan, Region, argument, fixed
+from distgpu.rows import INDEX, Deliveries, Rows, group_by_interval, running_sum
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
@@ -70,11 +63,6 @@ FIND_DONORS = Pass(
 )
 
 
-def together(comm: Communicator, name: str, **facts: Any) -> AbstractContextManager[dict[str, Any]]:
-    """`checked`, without its cost on one rank, for calls whose kernels may take only microseconds."""
-    return checked(comm, name, **facts) if comm.size > 1 or recording() else nullcontext(facts)
-
-
 @functools.lru_cache(maxsize=16)
 def summing(device: Device, count: int) -> Plan:
     """The running sum, in place, of the int64 at an address."""
@@ -85,7 +73,7 @@ def summing(device: Device, count: int) -> Plan:
 class Drawn(NamedTuple):
     """The draws that fell on this rank, which came along `routes` and left their own ranks in `order`."""
 
-    routes: Routes
+    routes: Deliveries
     order: Region | None
     donors: Buffer
     """If asked for, each draw's row; and after those its ticket: 0 to m - 1 among the row's m draws."""
@@ -99,8 +87,6 @@ class Weights:
     """
 
     def __init__(self, stack: ExitStack, arrays: Mapping[str, Any], min_opacity: float) -> None:
-        if recording():
-            raise BadValue("relocate and grow wait for the device, so a graph cannot hold them")
         scene = self.scene = Scene({name: arrays[name] for name in MAIN})
         stream = self.stream = stack.enter_context(scene.ordered())
         count, tiles = scene.count, -(-scene.count // TILE)
@@ -151,18 +137,21 @@ class Weights:
         """
         device, stream, keys = self.scene.device, self.stream, (*keys, ends[-1])
         if comm.size == 1:
-            routes, order, arrived = Routes(comm, [count]), None, 0
+            routes, order, arrived = Deliveries(comm, [count]), None, 0
             donors = device.empty((2 * count * listed,), INDEX)
         else:
-            with checked(comm, name):
+            with collectively_if_checked(comm, name):
                 points = device.empty((count,), INDEX)
                 DRAW(stream, count, *keys, points.address)
                 order, sent = group_by_interval(stream, points, ends)
-            routes = Routes(comm, sent)
-            with checked(comm, name):
+            routes = Deliveries(comm, sent)
+            with collectively_if_checked(comm, name):
                 donors, inbox = (device.empty((n * routes.arrivals,), INDEX) for n in (2 * listed, 1))
                 steps = routes.there(
-                    device, [INDEX.itemsize], Rows([fixed(inbox)]), Rows([fixed(points)], order)
+                    peers_of(comm).link(device),
+                    [INDEX.itemsize],
+                    Rows([fixed(inbox)]),
+                    Rows([fixed(points)], order),
                 )
                 plan, arrived = Plan(device, [], steps), inbox.address
                 bound = plan.bind()

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from distgpu.backends._buffer import Buffer
-from distgpu.backends._device import Stream
+from distgpu.backends import Buffer, Stream
 from distgpu.gaussians._scene import Scene
-from distgpu.halo._rows import FIELDS, SIGNATURE, Rows, launch_arguments, queue_rows
-from distgpu.kernel._program import skeleton
+from distgpu.kernel import skeleton
+from distgpu.rows import FIELDS, SIGNATURE, Rows, launch_arguments, queue_rows
 
 _TILE = 256
 """The rows and the threads of a group."""

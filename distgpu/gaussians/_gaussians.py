@@ -11,18 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import BadType, BadValue, Error, also
-from distgpu.backends._arrays import as_array, duplicate, to_numpy
-from distgpu.comm._agreement import agreed
-from distgpu.comm._shares import even_starts
-from distgpu.comm._threads import collective
+from distgpu.backends import as_array, duplicate, to_numpy
+from distgpu.comm import collective, collectively, collectively_if_checked, device_of, even_starts, peers_of
 from distgpu.gaussians import _files
-from distgpu.gaussians._arguments import real, varying, whole
-from distgpu.gaussians._donors import together
 from distgpu.gaussians._grow import grow
-from distgpu.gaussians._noise import add_noise, noise_plan
+from distgpu.gaussians._noise import ADD_NOISE, NUMBERS
 from distgpu.gaussians._rebalance import Renewed, rebalance
 from distgpu.gaussians._relocate import Moves, relocate
 from distgpu.gaussians._scene import MAIN, Scene
+from distgpu.plan import Invocation, Number, recordable, run, stage
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
@@ -46,8 +43,8 @@ class Gaussians:
 
     @collective
     def _adopt(self, comm: Communicator, arrays: dict[str, Any], origin: _files.Origin | None = None) -> None:
-        comm._check_open()
-        with agreed(comm, "Gaussians") as facts:
+        peers_of(comm).check_open()
+        with collectively(comm, "Gaussians") as facts:
             scene = Scene(arrays)
             facts.update(scene.facts(comm))
         self.comm, self._arrays, self._origin = comm, arrays, origin
@@ -73,10 +70,12 @@ class Gaussians:
 
     @classmethod
     def _from_host(cls, comm: Communicator, arrays: dict[str, Any], origin: _files.Origin | None) -> Self:
-        with agreed(comm, "load"):
-            if not comm._device.is_host:  # There they lie already, in the byte order that they were saved in.
+        with collectively(comm, "load"):
+            if not device_of(
+                comm
+            ).is_host:  # There they lie already, in the byte order that they were saved in.
                 for name in arrays:
-                    arrays[name] = as_array(comm._device, arrays[name])
+                    arrays[name] = as_array(device_of(comm), arrays[name])
         return cls._of(comm, arrays, origin)
 
     @classmethod
@@ -168,7 +167,7 @@ class Gaussians:
     def gather(self, root: int | None = 0) -> dict[str, NDArray[Any]] | None:
         """The whole scene as NumPy arrays on `root`, and None elsewhere. With `root=None`, on every rank."""
         comm = self.comm
-        with agreed(comm, "Gaussians.gather", root=root) as facts:
+        with collectively(comm, "Gaussians.gather", root=root) as facts:
             facts["fields"] = Scene(self._arrays).facts(comm).get("fields")
         joined = {}
         for name in sorted(self):
@@ -188,9 +187,24 @@ class Gaussians:
 
     @collective
     def _relocate(self, *, step: int, seed: int, min_opacity: float, reset: Iterable[str]) -> Moves:
-        self.comm._check_open()
+        peers_of(self.comm).check_open()
         return relocate(self.comm, self._arrays, self.first, step, seed, min_opacity, reset)
 
+    def _noise_for_graph(self, values: dict[str, Any]) -> Invocation:
+        first, arrays = self.first, [self._arrays[name] for name in MAIN]
+
+        def check() -> None:
+            if self.first != first or any(self[name] is not x for name, x in zip(MAIN, arrays, strict=True)):
+                raise BadValue(
+                    "the Gaussians' arrays have been replaced since add_noise was added: make a new graph"
+                )
+
+        numbers = [Number(values[name], convert, name) for name, convert in NUMBERS.items()]
+        return Invocation(
+            ADD_NOISE, peers_of(self.comm), (), arrays, [Number(first, int, None), *numbers], check=check
+        )
+
+    @recordable(lambda state, self, **values: self._noise_for_graph(values))
     def add_noise(
         self, scale: float, *, step: int, seed: int = 0, opacity_k: float = 100.0, opacity_t: float = 0.005
     ) -> None:
@@ -198,15 +212,16 @@ class Gaussians:
 
         `xi` is three standard normals for each global row. Rows that are not finite stay as they are.
         """
-        self.comm._check_open()
-        with together(self.comm, "add_noise") as facts:
-            facts.update(step=varying(whole, "step", step, 32), seed=varying(whole, "seed", seed, 64))
-            for name, value in (("scale", scale), ("opacity_k", opacity_k), ("opacity_t", opacity_t)):
-                facts[name] = varying(real, name, value)
-            numbers = [facts[name] for name in ("scale", "step", "seed", "opacity_k", "opacity_t")]
-            scene = Scene({name: self._arrays[name] for name in MAIN})
-            noise_plan(scene.device, scene.count)  # So that a failure to compile reaches every rank.
-        add_noise(scene, self.first, *numbers)
+        arrays = [self._arrays[name] for name in MAIN]
+        with collectively_if_checked(self.comm, "add_noise") as facts:
+            for (name, check), value in zip(
+                NUMBERS.items(), (scale, step, seed, opacity_k, opacity_t), strict=True
+            ):
+                facts[name] = check(value)
+            # Now, so that a bad field or a failure to compile reaches every rank.
+            if self.comm.size > 1 and (error := stage(ADD_NOISE, None, "run", (), arrays)[0].error):
+                raise error
+        run(ADD_NOISE, None, (), arrays, (self.first, *facts.values()))
 
     @collective
     def grow(
@@ -217,7 +232,7 @@ class Gaussians:
         Fields in `reset` are 0 on the copies. The arrays are replaced, and the old ones left as they were.
         Returns each local row's former global index, as int64; a copy has its donor's.
         """
-        self.comm._check_open()
+        peers_of(self.comm).check_open()
         renewed = grow(self.comm, self._arrays, self.first, count, step, seed, min_opacity, reset)
         return self._renew(renewed, row_starts(self.comm, renewed.former.shape[0]))
 
@@ -227,7 +242,7 @@ class Gaussians:
 
         Replaces the arrays, unless the shares are even already. Returns each local row's global index.
         """
-        self.comm._check_open()
+        peers_of(self.comm).check_open()
         renewed = rebalance(self.comm, self._arrays, self._starts)
         return self._renew(renewed, even_starts(self.count, self.comm.size))
 

@@ -7,15 +7,14 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from distgpu._errors import BadValue
-from distgpu.comm._shares import even_share
+from distgpu.comm import collectively_if_checked, even_share
 from distgpu.gaussians._arguments import draw_settings, whole
-from distgpu.gaussians._donors import Weights, summing, together
+from distgpu.gaussians._donors import Weights, summing
 from distgpu.gaussians._expand import expand
 from distgpu.gaussians._pass import Pass
 from distgpu.gaussians._rebalance import Renewed, unmoved
-from distgpu.halo._indices import INDEX, OFFSET
-from distgpu.plan._plan import Plan
-from distgpu.plan._region import fixed
+from distgpu.plan import Plan, fixed
+from distgpu.rows import INDEX, OFFSET
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
@@ -62,7 +61,7 @@ def grow(
 ) -> Renewed:
     """Collective. `first` is the global index of this rank's first row. The old arrays are only read."""
     with ExitStack() as stack:
-        with together(comm, "grow") as facts:
+        with collectively_if_checked(comm, "grow") as facts:
             step, seed, min_opacity = draw_settings(step, seed, min_opacity)
             count, weights = whole("count", count, 63), Weights(stack, arrays, _NONE_DEAD)
             scene, stream, device = weights.scene, weights.stream, weights.scene.device
@@ -82,7 +81,7 @@ def grow(
             comm, "grow", ends, len(mine), (seed, step, mine.start, 0), False
         ).routes.arrivals
 
-        with together(comm, "grow"):
+        with collectively_if_checked(comm, "grow"):
             rows = scene.count + added
             summing(device, scene.count).run(stream, weights.draws)
             origins, lists = scene.vector(rows, INDEX), scene.vector(rows + added, INDEX)

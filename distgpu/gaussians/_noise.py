@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
-from distgpu.backends._buffer import mark_written
-from distgpu.backends._device import Device
-from distgpu.gaussians._scene import Scene, main_arguments
-from distgpu.kernel._kernel import Kernel
-from distgpu.plan._plan import Plan
-from distgpu.plan._region import Region, Slot, scalar
+from distgpu.gaussians._arguments import real, whole
+from distgpu.gaussians._scene import MAIN, Scene
+from distgpu.kernel import Kernel
+from distgpu.plan import Call, Operation, PlanCache, Prepared, scalar
 
 NOISE = Kernel(
     "float* means, const float* log_scales, const float* quats, const float* logits, int64_t first,"
@@ -21,19 +21,22 @@ NOISE = Kernel(
 )
 
 
-@functools.lru_cache(maxsize=16)
-def noise_plan(device: Device, count: int) -> Plan:
-    """Its arguments are those of the kernel."""
-    operands: list[Region | Slot] = [*main_arguments(count), *(scalar() for _ in range(6))]
-    return Plan(device, operands, [NOISE._step(device, count, *operands)])
+def _prepare(call: Call) -> Prepared:
+    scene = Scene(dict(zip(MAIN, call.given, strict=True)))
+    scalars = [scalar() for _ in range(1 + len(NUMBERS))]
+    return call.prepared(
+        scene.device, [NOISE._step(scene.device, scene.count, *call.regions, *scalars)], scalars=scalars
+    )
 
 
-def add_noise(
-    scene: Scene, first: int, scale: float, step: int, seed: int, steepness: float, threshold: float
-) -> None:
-    """Queue the kernel. It neither waits nor talks to another rank."""
-    addresses = [field.address for field in scene.main]
-    with scene.ordered() as stream:
-        plan = noise_plan(scene.device, scene.count)
-        plan.run(stream, *addresses, first, scale, step, seed, steepness, threshold)
-    mark_written(scene.fields["means"])
+NUMBERS: dict[str, Callable[[Any], Any]] = {
+    "scale": functools.partial(real, "scale"),
+    "step": functools.partial(whole, "step", bits=32),
+    "seed": functools.partial(whole, "seed", bits=64),
+    "opacity_k": functools.partial(real, "opacity_k"),
+    "opacity_t": functools.partial(real, "opacity_t"),
+}
+"""The kernel's scalars after the first row's global index, each with its check."""
+
+ADD_NOISE = Operation("add_noise", _prepare, PlanCache(16), agrees=lambda *_: False)
+"""Its arrays are the main fields. It neither waits nor talks to another rank."""

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
-from distgpu.backends._device import Device, Function, Stream
-from distgpu.kernel._kernel import Kernel
-from distgpu.kernel._loop import loop_shape
+from distgpu.backends import Device, Function, Stream
+from distgpu.kernel import Kernel, loop_shape
 
 TILE = 16
 """Rows to a scanned sum: their words fill one 64-byte line, which a draw reads after its search."""
-
-_loop_shape = functools.lru_cache(maxsize=16)(loop_shape)
 
 
 class Pass:
@@ -33,5 +29,5 @@ class Pass:
     def __call__(self, stream: Stream, count: int, *values: Any) -> None:
         """Arrays are given by address. The stream must be the current one."""
         if count:
-            groups, threads = _loop_shape(stream.device, (1, 1, count))
+            groups, threads = loop_shape(stream.device, (1, 1, count))
             self.load(stream.device)(stream, groups, threads, (0, 1, 0, 1, 0, count, *values))

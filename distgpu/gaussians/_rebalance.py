@@ -7,15 +7,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from distgpu.backends._buffer import Buffer
-from distgpu.backends._device import Stream
-from distgpu.comm._agreement import checked
-from distgpu.comm._shares import even_starts
+from distgpu.backends import Buffer, Stream
+from distgpu.comm import collectively_if_checked, even_starts, peers_of
 from distgpu.gaussians._scene import Scene
-from distgpu.halo._indices import INDEX, OFFSET
-from distgpu.halo._rows import row_bytes
-from distgpu.plan._plan import Plan
-from distgpu.plan._region import Region, fixed
+from distgpu.plan import Plan, Region, fixed
+from distgpu.rows import INDEX, OFFSET, row_bytes
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
@@ -31,7 +27,7 @@ def rebalance(comm: Communicator, arrays: Mapping[str, Any], starts: list[int]) 
     """Collective. `starts` holds each rank's first row now, and then the global count."""
     even, rank = even_starts(starts[-1], comm.size), comm.rank
     with ExitStack() as stack:
-        with checked(comm, "rebalance") as facts:
+        with collectively_if_checked(comm, "rebalance") as facts:
             scene = Scene(arrays)
             facts.update(scene.facts(comm))
             device, stream = scene.device, stack.enter_context(scene.ordered())
@@ -42,7 +38,7 @@ def rebalance(comm: Communicator, arrays: Mapping[str, Any], starts: list[int]) 
             former = _count_from(stream, scene, even[rank], count)
             sends = _runs(scene.fields, range(*starts[rank : rank + 2]), even)
             receives = _runs(fields, range(*even[rank : rank + 2]), starts)
-            plan = Plan(device, [], comm._peers.exchange(device, sends, receives))
+            plan = Plan(device, [], peers_of(comm).link(device).exchange(sends, receives))
             bound = plan.bind()
         plan.execute(bound, stream)
     return Renewed({name: field.owner for name, field in fields.items()}, former)

@@ -11,18 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import BadValue
-from distgpu.backends._buffer import Buffer, mark_written
-from distgpu.backends._device import Stream
-from distgpu.backends._dtypes import has_gaps
+from distgpu.backends import Buffer, Stream, has_gaps, mark_written
+from distgpu.comm import Link, collectively_if_checked, peers_of
 from distgpu.gaussians._arguments import draw_settings
-from distgpu.gaussians._donors import Drawn, Weights, together
+from distgpu.gaussians._donors import Drawn, Weights
 from distgpu.gaussians._pass import Pass
 from distgpu.gaussians._scene import Scene
-from distgpu.halo._indices import INDEX
-from distgpu.halo._rows import ZEROS, Rows, copy_rows, queue_rows, rows_entry
-from distgpu.plan._plan import Plan
-from distgpu.plan._region import fixed, scratch
-from distgpu.plan._steps import Step
+from distgpu.plan import Plan, Step, fixed, scratch
+from distgpu.rows import INDEX, ZEROS, Rows, copy_rows, queue_rows, rows_entry
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
@@ -63,7 +59,7 @@ def relocate(
 ) -> Moves:
     """Collective. `first` is the global index of this rank's first row."""
     with ExitStack() as stack:
-        with together(comm, "relocate") as facts:
+        with collectively_if_checked(comm, "relocate") as facts:
             step, seed, min_opacity = draw_settings(step, seed, min_opacity)
             weights = Weights(stack, arrays, min_opacity)
             scene, stream, device = weights.scene, weights.stream, weights.scene.device
@@ -82,10 +78,10 @@ def relocate(
         drawn = weights.draw(comm, "relocate", ends, weights.dead, (seed, step, first, dead.address), True)
         count, donors = drawn.routes.arrivals, drawn.donors.address
 
-        with together(comm, "relocate"):
+        with collectively_if_checked(comm, "relocate"):
             SPLIT_DONORS.load(device)
             rows_entry(device)
-            overwrite = _overwriting(stream, scene, kept, drawn, dead)
+            overwrite = _overwriting(peers_of(comm).link(device), stream, scene, kept, drawn, dead)
         # Nothing can fail from here on, so the scene is never left half changed.
         split = scene.addresses(("log_scales", "logit_opacities"))
         SPLIT_DONORS(stream, count, donors, donors + 8 * count, weights.draws, min_opacity, *split)
@@ -99,7 +95,7 @@ def relocate(
 
 
 def _overwriting(
-    stream: Stream, scene: Scene, names: list[str], drawn: Drawn, dead: Buffer
+    link: Link, stream: Stream, scene: Scene, names: list[str], drawn: Drawn, dead: Buffer
 ) -> Callable[[], None]:
     """The donors' rows come back along the draws' routes, and land on the dead rows."""
     fields, widths = scene.addresses(names), scene.widths(names)
@@ -111,7 +107,7 @@ def _overwriting(
     if drawn.order is not None:
         listed, places = places, scratch(dead.size, INDEX)
         steps += copy_rows(device, [INDEX.itemsize], dead.size, Rows([places]), Rows([listed], drawn.order))
-    plan = Plan(device, [], steps + drawn.routes.back(device, widths, Rows(fields, places), donors))
+    plan = Plan(device, [], steps + drawn.routes.back(link, widths, Rows(fields, places), donors))
     return functools.partial(plan.execute, plan.bind(), stream)
 
 

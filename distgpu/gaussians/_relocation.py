@@ -6,15 +6,10 @@ import functools
 from typing import Any
 
 from distgpu._errors import BadType, BadValue
-from distgpu.backends._arrays import view
-from distgpu.backends._buffer import ordered
-from distgpu.backends._dtypes import DType
-from distgpu.backends._transfer import copy_to, dense
+from distgpu.backends import DType, copy_to, dense, ordered, view
 from distgpu.gaussians._arguments import opacity_floor
-from distgpu.kernel._kernel import Kernel
-from distgpu.kernel._parameters import c_name
-from distgpu.plan._plan import Plan
-from distgpu.plan._region import fixed
+from distgpu.kernel import Kernel, c_name
+from distgpu.plan import Plan, fixed
 
 
 @functools.cache

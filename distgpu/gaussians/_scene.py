@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from distgpu._errors import BadType, BadValue
-from distgpu.backends._arrays import view
-from distgpu.backends._buffer import Buffer, ordered
-from distgpu.backends._dtypes import DType, Shape
-from distgpu.halo._rows import row_bytes
-from distgpu.plan._region import Region, argument
+from distgpu.backends import Buffer, DType, Ordered, Shape, ordered, view
+from distgpu.comm import peers_of
+from distgpu.rows import row_bytes
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
@@ -56,7 +53,7 @@ class Scene:
             if field.device is not self.device:
                 raise BadType(f"{name} lies on {field.device}, and means on {self.device}")
 
-    def ordered(self) -> ordered:
+    def ordered(self) -> Ordered:
         return ordered(self.main[0], *self.fields.values())
 
     def widths(self, names: Iterable[str]) -> list[int]:
@@ -70,7 +67,7 @@ class Scene:
         if comm.size == 1:
             return {}
         layout = tuple([(name, field.dtype, field.shape[1:]) for name, field in self.fields.items()])
-        return {"fields": _describe(layout), "route": comm._peers.route(self.device)}
+        return {"fields": _describe(layout), "route": peers_of(comm).route(self.device)}
 
     def vector(self, count: int, dtype: DType) -> Buffer:
         """From the allocator of the scene's own library, whose cache a second pool could not share."""
@@ -94,11 +91,6 @@ class Scene:
                 raise BadValue(f"reset names {name!r}, but the fields are {', '.join(self.fields)}")
         kept = [name for name in self.fields if name not in chosen]
         return kept, [name for name in self.fields if name in chosen]
-
-
-def main_arguments(count: int) -> list[Region]:
-    """A plan's stand-ins for `Scene.main`."""
-    return [argument(count * math.prod(shapes[0]), _FLOAT32) for shapes in MAIN.values()]
 
 
 def _field(name: str, array: Any) -> Buffer:

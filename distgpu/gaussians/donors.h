@@ -6,7 +6,7 @@
 #define DG_GAUSSIANS_DONORS_H
 
 #include "gaussians/row.h"
-#include "halo/search.h"
+#include "rows/search.h"
 #include "kernel/philox.h"
 
 #define DG_WEIGHT 0x01ffffffu

@@ -1,6 +1,6 @@
 /* Gather rows of 4-byte words into dense fields that are aligned to 16 bytes, at nearly a plain copy's speed.
  * A group takes a tile of rows. It reads their indices once, and then walks each field's words in order. */
-#include "halo/rows.h"
+#include "rows/rows.h"
 
 /* Word `at` of a tile, where `reciprocal` is 2^31 / words + 1. Exact while at * words < 2^31. */
 DG_FN uint32_t dg_word(const uint32_t* source, const int64_t* rows, uint32_t words, uint32_t reciprocal,

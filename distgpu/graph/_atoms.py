@@ -8,18 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from distgpu._errors import BadValue
-from distgpu.backends._buffer import Buffer
-from distgpu.backends._device import Action, Device, Stream
-from distgpu.backends._dtypes import BYTE
-from distgpu.backends._host import HOST
-from distgpu.backends._transfer import assign
+from distgpu.backends import BYTE, HOST, Action, Buffer, Device, Stream, assign
 from distgpu.graph._array_scalars import ArrayUse
 from distgpu.graph._edges import Access, dependencies
-from distgpu.graph._node import Operation
+from distgpu.graph._node import NodeWork
 from distgpu.graph._parameter import Feed, Parameter, Use
-from distgpu.plan._recording import Recording, Work
-from distgpu.plan._region import Bound, Region
-from distgpu.plan._steps import HostStep, Launch, Step
+from distgpu.plan import Bound, HostStep, Launch, Region, Step, Work
 
 
 @dataclass
@@ -43,11 +37,11 @@ def _nothing(stream: Stream) -> None:
 class Atoms(list[Atom]):
     """The atoms of `nodes` in program order, with their dependencies."""
 
-    def __init__(self, device: Device, nodes: Sequence[Operation], parameters: Sequence[Parameter]) -> None:
+    def __init__(self, device: Device, nodes: Sequence[NodeWork], parameters: Sequence[Parameter]) -> None:
         self._device = device
         self.feeds = {parameter: Feed(parameter) for parameter in parameters}
         # All staged steps take turns with one block. The edges see to the turns.
-        nbytes = max((work.plan.pinned_bytes for node in nodes for work in node.recording.works), default=0)
+        nbytes = max((node.work.plan.pinned_bytes for node in nodes if node.work), default=0)
         owner, address = device.pinned(nbytes) if nbytes else (None, 0)
         self._staging = Buffer(owner, address, (nbytes,), None, BYTE, HOST, HOST.library)
 
@@ -79,10 +73,10 @@ class Atoms(list[Atom]):
         """For MPI steps' own copies, which must not queue behind the work that overlaps them."""
         return self._device.new_stream()
 
-    def _cut(self, node: Operation) -> Iterator[Atom]:
+    def _cut(self, node: NodeWork) -> Iterator[Atom]:
         if node.action is not None:
             yield Atom(repr(node), node.action, node.reads, node.writes, on_host=node.kind == "host")
-        for work in node.recording.works:
+        if work := node.work:
             bound = dict(work.bound)
             work.plan.pin(bound, self._staging.address)
             for step in work.plan.steps:
@@ -90,10 +84,10 @@ class Atoms(list[Atom]):
                     yield from self._readers(node, work, step, bound)
                 yield self._atom(node, work, step, bound)
 
-    def _readers(self, node: Operation, work: Work, step: Launch, bound: Bound) -> Iterator[Atom]:
+    def _readers(self, node: NodeWork, work: Work, step: Launch, bound: Bound) -> Iterator[Atom]:
         """Leave in `bound` the memory that the launch is to load each of its `ArrayUse`s from."""
-        device, writes = work.plan.device, node.recording.memory(step.writes, bound)
-        for slot in step.scalars():
+        device, writes = work.plan.device, work.memory(step.writes)
+        for slot in step.scalars:
             if not isinstance(use := work.bound[slot], ArrayUse):
                 continue
             name, array = f"a scalar of {node}", use.array
@@ -107,12 +101,12 @@ class Atoms(list[Atom]):
             else:
                 bound[slot] = array
 
-    def _memory(self, record: Recording, regions: Sequence[Region], bound: Bound) -> list[Buffer]:
+    def _memory(self, work: Work, regions: Sequence[Region]) -> list[Buffer]:
         staged = any(region.slot.source == "pinned" for region in regions)
-        return [*record.memory(regions, bound), *[self._staging] * staged]
+        return [*work.memory(regions), *[self._staging] * staged]
 
-    def _atom(self, node: Operation, work: Work, step: Step, bound: Bound) -> Atom:
-        reads, writes = (self._memory(node.recording, side, bound) for side in (step.reads, step.writes))
+    def _atom(self, node: NodeWork, work: Work, step: Step, bound: Bound) -> Atom:
+        reads, writes = (self._memory(work, side) for side in (step.reads, step.writes))
         here = work.plan.device is self._device
         if isinstance(step, Launch):
             step = self._fed(step, work, bound, reads, captured=here and self._device.captures)
@@ -122,7 +116,9 @@ class Atoms(list[Atom]):
 
         side = self._side if here else HOST.stream()
         begin, end = (
-            step.standing(bound) if isinstance(step, HostStep) else (functools.partial(step.run, bound), None)
+            step.persistent(bound)
+            if isinstance(step, HostStep)
+            else (functools.partial(step.run, bound), None)
         )
         queues_work = isinstance(step, HostStep) and step.queues_work
 
@@ -136,7 +132,7 @@ class Atoms(list[Atom]):
     def _fed(self, step: Launch, work: Work, bound: Bound, reads: list[Buffer], captured: bool) -> Launch:
         """Connect the launch to its parameters."""
         stored = {}
-        for slot in step.scalars():
+        for slot in step.scalars:
             if isinstance(use := work.bound[slot], ArrayUse):
                 cell = bound[slot]
                 bound[slot], stored[slot] = cell.address, cell.dtype

@@ -6,71 +6,52 @@ from collections.abc import Sequence
 from typing import Any
 
 from distgpu._errors import BadType, BadValue, MismatchError
-from distgpu.backends._buffer import Buffer
-from distgpu.backends._device import Device, Job
-from distgpu.backends._dtypes import BYTE
-from distgpu.backends._host import HOST
-from distgpu.comm._agreement import agreed, agreeing, stake
-from distgpu.comm._communicator import Communicator
-from distgpu.comm._mpi import MPI
-from distgpu.comm._peers import Peers
-from distgpu.comm._threads import collective
+from distgpu.backends import BYTE, HOST, Buffer, Device, Job
+from distgpu.comm import Communicator, Peers, collective, collectively, device_of, peers_of
 from distgpu.graph._atoms import Atoms
-from distgpu.graph._node import Operation
+from distgpu.graph._node import NodeWork
 from distgpu.graph._parameter import Parameter
 from distgpu.graph._replay import Replay
 from distgpu.graph._schedule import captured, in_order
-from distgpu.plan._recording import Recording
+from distgpu.plan import Claim, record
 
 _NAME = "Graph.build"
 
 
-def _calls(nodes: Sequence[Operation]) -> dict[Peers, list[str]]:
-    """Each communicator's collective calls, in words."""
+def _compare(whole: Peers, nodes: Sequence[NodeWork]) -> list[Peers]:
+    """Raise on every rank unless all have the same communication. Returns the communicators that it is on."""
     calls: dict[Peers, list[str]] = {}
-    for peers, name, facts in (call for node in nodes for call in node.recording.calls):
-        details = ", ".join(f"{key}={value}" for key, value in facts.items())
-        calls.setdefault(peers, []).append(f"{name}({details})" if details else name)
-    return calls
-
-
-def _check_within(peers: Peers, whole: Peers) -> None:
-    peers.check_open()
-    groups = peers.mpi.Get_group(), whole.mpi.Get_group()
-    outside = MPI.UNDEFINED in groups[0].Translate_ranks(None, groups[1])
-    for group in groups:
-        group.free()
-    if outside:
-        raise BadValue("a node communicates with ranks outside the graph's communicator")
-
-
-def _compare(comm: Communicator, calls: dict[Peers, list[str]], failure: Exception | None) -> None:
-    whole = comm._peers
+    failure = None
+    try:
+        for node in nodes:
+            if node.check is not None:
+                node.check()
+            if node.peers is not None:
+                calls.setdefault(node.peers, []).append(node.call)
+        for peers in calls:
+            peers.check_open()
+            if not peers.lies_within(whole):
+                raise BadValue("a node communicates with ranks outside the graph's communicator")
+    except Exception as error:
+        failure = error
     facts = {f"communication {number}": call for number, call in enumerate(calls.get(whole, []))}
-    # The stakes of a smaller communicator's ranks cancel in the sum over all, so they need no call.
-    others = sum(stake(peers, made) for peers, made in calls.items() if peers is not whole)
-    whole.enter()
-    if not whole.finish(agreeing(whole, _NAME, facts, failure, others), _NAME):
+    # The summands of a smaller communicator's ranks cancel in the sum over all, so they need no call.
+    others = sum(peers.summand(made) for peers, made in calls.items() if peers is not whole)
+    if not whole.agree(Claim(_NAME, facts, others), failure):
         raise MismatchError(f"{_NAME}: the ranks of another communicator differ in their nodes on it")
+    return list(calls)
 
 
-def _record_collectives(nodes: Sequence[Operation]) -> Exception | None:
+def _record_collectives(nodes: Sequence[NodeWork]) -> Exception | None:
     """A failure reaches only its own communicator, so every rank goes on to the end. Returns the first."""
     failures = []
     for node in nodes:
-        if node.collective is None:
-            continue
-        calls, node.recording = node.recording.calls, Recording()
-        peers = calls[0].peers
-        check, peers.check = peers.check, True
         try:
-            with node.recording:
-                node.collective()
+            if node.postponed is not None:
+                node.take(record(node.postponed, ()))
         except Exception as error:
             error.add_note(f"in {node} of a graph")
             failures.append(error)
-        finally:
-            peers.check, node.recording.calls = check, calls
     return failures[0] if failures else None
 
 
@@ -84,23 +65,14 @@ def _device_of(arrays: Sequence[Buffer], home: Device) -> Device:
 
 
 @collective
-def build(
-    comm: Communicator, nodes: Sequence[Operation], parameters: Sequence[Parameter], failure: Exception | None
-) -> Replay:
-    """`failure` is what this rank already knows to be wrong."""
-    calls = _calls(nodes)
-    try:
-        for peers in calls:
-            _check_within(peers, comm._peers)
-    except Exception as error:
-        failure = error
-    _compare(comm, calls, failure)
+def build(comm: Communicator, nodes: Sequence[NodeWork], parameters: Sequence[Parameter]) -> Replay:
+    communicators = _compare(peers_of(comm), nodes)
     failure = _record_collectives(nodes)
-    with agreed(comm, _NAME):
+    with collectively(comm, _NAME):
         if failure is not None:
             raise failure
-        arrays = [x for node in nodes for same in node.recording.arrays.values() for x in same]
-        device = _device_of(arrays, comm._device)
+        arrays = [x for node in nodes for x in node.arrays]
+        device = _device_of(arrays, device_of(comm))
         # One array of each library is enough to order a launch on all their streams.
         leaders: dict[Any, Buffer] = {}
         for array in (array for array in arrays if array.device is device):
@@ -109,11 +81,11 @@ def build(
             atoms = Atoms(device, nodes, parameters)
             anchors = list(leaders.values()) or [device.empty((0,), BYTE)]
 
-    # NCCL connects two ranks at their first call, and waits for both. Capturing those calls alone does that
-    # now, so that a rank whose native node fails leaves nobody waiting.
+    # A transport may connect two ranks at their first call, and wait for both. Capturing those calls alone
+    # does that now, so that a rank whose native node fails leaves nobody waiting.
     rehearsal = [atom for atom in atoms if atom.communicates]
-    with agreed(comm, _NAME):
+    with collectively(comm, _NAME):
         if rehearsal:
             device.capture([Job(a.name, a.run, [at - 1] if at else []) for at, a in enumerate(rehearsal)])
         actions = (captured if device.captures else in_order)(device, atoms)
-    return Replay(nodes, atoms, actions, anchors, list(calls))
+    return Replay(nodes, atoms, actions, anchors, communicators)

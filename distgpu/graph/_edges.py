@@ -9,10 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distgpu.backends._buffer import Buffer
-from distgpu.backends._device import Device
-from distgpu.backends._dtypes import BYTE
-from distgpu.backends._host import host_array
+from distgpu.backends import BYTE, Buffer, Device, host_array
 
 _MOST_WORK = 10_000
 """For NumPy's exact test of overlap, which takes exponential time at worst."""

@@ -6,19 +6,16 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, Self
 
+from distgpu._arguments import integer
 from distgpu._errors import BadType, BadValue, Unpicklable
-from distgpu.backends._arrays import to_numpy, view
-from distgpu.comm._agreement import agreed
-from distgpu.comm._communicator import Communicator
-from distgpu.comm._options import integer
+from distgpu.backends import to_numpy, view
+from distgpu.comm import Communicator, check_communicator, collectively, peers_of
 from distgpu.graph._build import build
 from distgpu.graph._calls import call_node, copy_node, function_node
 from distgpu.graph._dot import to_dot
-from distgpu.graph._halos import RecordedHalo
-from distgpu.graph._node import Node, Operation
+from distgpu.graph._node import Node, NodeWork
 from distgpu.graph._parameter import Parameter
 from distgpu.graph._replay import Replay
-from distgpu.halo._halo import Halo
 
 
 class Graph(Unpicklable):
@@ -29,13 +26,12 @@ class Graph(Unpicklable):
     """
 
     def __init__(self, comm: Communicator) -> None:
-        if not isinstance(comm, Communicator):
-            raise BadType(f"Graph takes the communicator from dg.init, not {type(comm).__name__}")
+        check_communicator(comm, "Graph")
         self._comm = comm
-        self._nodes: list[Operation] = []
+        self._nodes: list[NodeWork] = []
         self._handles: set[Node] = set()
         self._parameters: list[Parameter] = []
-        self._halos: dict[Halo, RecordedHalo] = {}
+        self._shared: dict[Any, Any] = {}
         self._replay: Replay | None = None
         self._closed = False
 
@@ -53,7 +49,7 @@ class Graph(Unpicklable):
         """Wait for the last run, and let go of all memory. Not collective, and it may be repeated."""
         if self._replay is not None:
             self._replay.finish()
-        self._closed, self._replay, self._nodes, self._halos = True, None, [], {}
+        self._closed, self._replay, self._nodes, self._shared = True, None, [], {}
 
     def parameter(self, dtype: Any, value: Any = 0, *, increment: Any = 0) -> Parameter:
         """A scalar for this graph's kernels and `add_noise`, which grows by `increment` after each run."""
@@ -69,7 +65,7 @@ class Graph(Unpicklable):
         element that is given as a scalar is read in each run.
         """
         self._check_unbuilt(after)
-        return self._append(call_node(function, arguments, keywords, self._halos), after)
+        return self._append(call_node(function, arguments, keywords, self._shared), after)
 
     def copy(self, target: Any, source: Any, *, after: Sequence[Node] = ()) -> Node:
         """Record `target[...] = source`, on one device, shape and dtype. A `DistArray` means `.local`."""
@@ -113,9 +109,7 @@ class Graph(Unpicklable):
         """
         self._check_open()
         if self._replay is None:
-            unfinished = any(halo.under_way is not None for halo in self._halos.values())
-            failure = BadValue("Graph.build: a halo's start has no wait") if unfinished else None
-            self._replay = build(self._comm, self._nodes, self._parameters, failure)
+            self._replay = build(self._comm, self._nodes, self._parameters)
 
     def launch(self, times: int = 1, until: Any = None, check_every: int = 1) -> int:
         """Run the graph `times` times, ordered on the arrays' current stream. Returns the number of runs.
@@ -129,7 +123,7 @@ class Graph(Unpicklable):
         if until is None and type(times) is type(check_every) is int and times >= 0 < check_every:
             self._replay.run(times)
             return times
-        with nullcontext({}) if until is None else agreed(self._comm, "Graph.launch") as facts:
+        with nullcontext({}) if until is None else collectively(self._comm, "Graph.launch") as facts:
             facts["times"] = times = integer(times, "times")
             facts["check_every"] = check_every = integer(check_every, "check_every")
             if times < 0 or check_every < 1:
@@ -151,7 +145,7 @@ class Graph(Unpicklable):
     def _check_open(self) -> None:
         if self._closed:
             raise BadValue("this graph is closed")
-        self._comm._check_open()
+        peers_of(self._comm).check_open()
 
     def _check_unbuilt(self, after: Sequence[Node]) -> None:
         self._check_open()
@@ -163,7 +157,7 @@ class Graph(Unpicklable):
             if node not in self._handles:
                 raise BadValue(f"after names {node} of another graph")
 
-    def _append(self, operation: Operation, after: Sequence[Node]) -> Node:
+    def _append(self, operation: NodeWork, after: Sequence[Node]) -> Node:
         operation.number, operation.after = len(self._nodes), [node._number for node in after]
         self._nodes.append(operation)
         self._handles.add(node := Node(operation))

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from distgpu.backends._buffer import Buffer
-from distgpu.backends._device import Action
-from distgpu.plan._recording import Recording
+from distgpu.backends import Action, Buffer
+from distgpu.comm import Peers
+from distgpu.plan import Invocation, Work
 
 Kind = Literal["call", "native", "host"]
 
@@ -15,7 +15,7 @@ Kind = Literal["call", "native", "host"]
 class Node:
     """What `add`, `copy`, `native` and `host` return, to name in a later node's `after=`."""
 
-    def __init__(self, operation: Operation) -> None:
+    def __init__(self, operation: NodeWork) -> None:
         # Nothing of the operation itself, so that a node that is kept holds no array.
         self.name = operation.name
         self._number, self._text = operation.number, repr(operation)
@@ -24,7 +24,7 @@ class Node:
         return self._text
 
 
-class Operation:
+class NodeWork:
     """A node's work, and the memory that it touches."""
 
     def __init__(self, name: str, kind: Kind = "call") -> None:
@@ -33,16 +33,31 @@ class Operation:
         self.after: Sequence[int] = ()
         self.reads: list[Buffer] = []
         self.writes: list[Buffer] = []
-        self.recording = Recording()
+        self.arrays: list[Buffer] = []
+        self.watched: dict[int, Buffer] = {}
+        """The arrays that their library may move, each as it lay when it was recorded."""
+        self.work: Work | None = None
+        self.peers: Peers | None = None
+        self.call = ""
+        """If it has `peers`: what they must all have in this place."""
         self.action: Action | None = None
         """What a native or host node does."""
-        self.collective: Callable[[], object] | None = None
+        self.postponed: Invocation | None = None
         """A call that may have to learn its counts from the other ranks, and so is recorded by `build`."""
         self.check: Callable[[], None] | None = None
         """Raises if the node can no longer run."""
 
     def __repr__(self) -> str:
         return f"{'' if self.kind == 'call' else self.kind + ' '}node {self.number} ({self.name})"
+
+    def hold(self, arrays: list[Buffer]) -> None:
+        self.arrays = arrays
+        self.watched = {id(x.owner): x.library.view(x.owner) for x in arrays if x.library.watches}
+
+    def take(self, work: Work, scalars: Sequence[Buffer] = ()) -> None:
+        self.work, self.writes = work, work.memory(work.plan.writes)
+        self.reads = [*work.memory(work.plan.reads), *scalars]
+        self.hold([*work.arrays.values(), *scalars])
 
     @property
     def fence(self) -> bool:

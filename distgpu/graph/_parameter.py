@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from distgpu._errors import BadType, BadValue
-from distgpu.backends._buffer import Buffer
-from distgpu.backends._device import Device, Stream
-from distgpu.backends._dtypes import DType, as_dtype
-from distgpu.kernel import _parameters
-from distgpu.kernel._kernel import Kernel
-from distgpu.plan._plan import Plan
-from distgpu.plan._recording import Conversion, Varying, recording
-from distgpu.plan._region import Bound, Slot, fixed, scalar
+from distgpu.backends import Buffer, Device, DType, Stream, as_dtype
+from distgpu.kernel import Declaration, Kernel
+from distgpu.plan import Bound, Plan, Slot, Varying, fixed, scalar
 
 
 class Use(NamedTuple):
     """A parameter as one call's argument."""
 
     parameter: Parameter
-    convert: Conversion
+    convert: Callable[[Any], Any]
     key: Hashable
 
     def __repr__(self) -> str:
@@ -64,12 +59,8 @@ class Parameter(Varying):
         return self.dtype.kind == "f"
 
     def _number(self, name: str, value: Any, dtype: DType) -> int | float:
-        number = _parameters.Parameter(name, dtype, True, False, 0).number(value)
+        number = Declaration(name, dtype, True, False, 0).number(value)
         return float(dtype.type(number)) if self._real else int(number)
-
-    def _through(self, convert: Conversion, key: Hashable) -> Any:
-        present = convert(self._value)
-        return Use(self, convert, key) if recording() else present
 
 
 @functools.cache
@@ -91,7 +82,7 @@ class Feed:
 
     def __init__(self, parameter: Parameter) -> None:
         self.parameter = parameter
-        self._uses: dict[Hashable, tuple[Conversion, list[tuple[Bound, Slot]]]] = {}
+        self._uses: dict[Hashable, tuple[Callable[[Any], Any], list[tuple[Bound, Slot]]]] = {}
         self.cell: Buffer | None = None
         self.invalidate()
 

@@ -6,13 +6,11 @@ import sys
 from collections.abc import Sequence
 
 from distgpu._errors import BadValue
-from distgpu.backends._buffer import Buffer, mark_written, ordered
-from distgpu.backends._device import Action, Event, Stream
-from distgpu.comm._agreement import meeting
-from distgpu.comm._peers import Peers
-from distgpu.comm._progress import advance, pending
+from distgpu.backends import Action, Buffer, LastUse, Stream, mark_written, ordered
+from distgpu.comm import Peers, advance, pending
 from distgpu.graph._atoms import Atoms
-from distgpu.graph._node import Operation
+from distgpu.graph._node import NodeWork
+from distgpu.plan import Claim
 
 
 class Replay:
@@ -20,7 +18,7 @@ class Replay:
 
     def __init__(
         self,
-        nodes: Sequence[Operation],
+        nodes: Sequence[NodeWork],
         atoms: Atoms,
         actions: list[Action],
         anchors: list[Buffer],
@@ -29,16 +27,15 @@ class Replay:
         self.actions, self._anchors, self._peers = actions, anchors, peers
         self._feeds = list(atoms.feeds.values())
         self._ends = [atom.end for atom in atoms if atom.end]
-        self._checks = [node.check for node in nodes if node.check]
-        self._watched = list({at: x for node in nodes for at, x in node.recording.watched.items()}.values())
+        self._checks = list(dict.fromkeys(node.check for node in nodes if node.check))
+        self._watched = list({at: x for node in nodes for at, x in node.watched.items()}.values())
         self._written = list(
             {id(x.owner): x for one in atoms for x in one.writes if x.library.watches}.values()
         )
         # Work on the stream cannot notice a rank that never launches, so there the ranks meet first.
-        self._checks += [meeting(one, "Graph.launch") for one in peers if one.nccl and one.check]
+        self._meetings = [(one, Claim("Graph.launch")) for one in peers if one.on_stream]
         with ordered(*anchors, anchors[0].device.empty((0,), anchors[0].dtype)) as stream:
-            self._stream = stream
-            self._last: Event | None = stream.record()
+            self._last = LastUse(stream)
         self._memory = nodes, atoms
 
     def __del__(self) -> None:
@@ -48,7 +45,7 @@ class Replay:
 
     def finish(self) -> None:
         """Wait for the last run."""
-        (self._last or self._stream).synchronize()
+        self._last.finish()
 
     def run(self, times: int, entered: int = 0) -> None:
         if entered < len(self._peers):
@@ -67,10 +64,11 @@ class Replay:
             mark_written(*self._written)
         for check in self._checks:
             check()
+        for peers, claim in self._meetings:
+            peers.agree(claim)
         feeds, actions = self._feeds, self.actions
         with ordered(*self._anchors) as stream:
-            if stream is not self._stream:
-                stream.wait(self._last or self._stream.record())
+            self._last.follow(stream)
             try:
                 for _ in range(times):
                     for feed in feeds:
@@ -83,8 +81,7 @@ class Replay:
                 self._recover(stream)
                 raise
             finally:
-                # The null stream is never destroyed, so its event can wait until one is needed.
-                self._stream, self._last = stream, None if stream.native == 0 else stream.record()
+                self._last.mark(stream)
 
     def _recover(self, stream: Stream) -> None:
         """After a run that stopped part-way, leave no message in flight."""

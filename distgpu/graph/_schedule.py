@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Sequence
 
 from distgpu._errors import Error
-from distgpu.backends._device import Action, Device, Event, Job, Stream
+from distgpu.backends import Action, Device, Event, Job, Stream
 from distgpu.graph._atoms import Atom
 
 

@@ -1,1 +1,3 @@
-"""Grid halos, index halos and migration."""
+"""Grid halos."""
+
+from distgpu.halo._halo import Halo

@@ -10,15 +10,13 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from distgpu.backends._device import Device
-from distgpu.backends._dtypes import BYTE
+from distgpu.backends import BYTE, Device
 from distgpu.halo._boxes import Assignment, View, assign_boxes
 from distgpu.halo._fill import fill_constants
 from distgpu.halo._ghosts import Run, Runs
 from distgpu.halo._mailbox import Mailbox
 from distgpu.halo._traffic import Field, Traffic, strided
-from distgpu.plan._plan import Plan
-from distgpu.plan._region import fixed
+from distgpu.plan import Step, fixed
 
 
 class _Term(NamedTuple):
@@ -55,7 +53,7 @@ def _sums(field: Field, arrived: dict[tuple[Field, Runs], View]) -> Iterator[Ass
             yield Assignment(shape, field.dtype, field.cells(first), sources, add=True)
 
 
-def accumulate_plan(device: Device, traffic: Traffic, mailbox: Mailbox, tag: int) -> Plan:
+def accumulate_steps(device: Device, traffic: Traffic, mailbox: Mailbox, tag: int) -> list[Step]:
     outgoing, incoming, local = traffic.outgoing, traffic.incoming, traffic.local
     # This rank's own terms are set aside too, so that one kernel can both add them and zero their cells.
     aside = fixed(device.empty((local.nbytes,), BYTE))
@@ -64,7 +62,7 @@ def accumulate_plan(device: Device, traffic: Traffic, mailbox: Mailbox, tag: int
         for parcels, buffer in ((incoming, mailbox.ghosts), (local, aside))
         for box in parcels.boxes
     ]
-    send = mailbox.exchange(incoming.messages(mailbox.ghosts), outgoing.messages(mailbox.originals), tag)
+    send = mailbox.link.exchange(incoming.messages(mailbox.ghosts), outgoing.messages(mailbox.originals), tag)
     arrived = {
         (box.field, box.runs): parcels.view(buffer, box)
         for parcels, buffer in ((outgoing, mailbox.originals), (local, aside))
@@ -75,5 +73,4 @@ def accumulate_plan(device: Device, traffic: Traffic, mailbox: Mailbox, tag: int
         *(job for field in traffic.fields for job in _sums(field, arrived)),
         *fill_constants(device, ghosts, [bytes(box.field.dtype.itemsize) for box in ghosts]),
     ]
-    fields = [field.region for field in traffic.fields]
-    return Plan(device, fields, [*assign_boxes(device, pack), *send, *assign_boxes(device, add)])
+    return [*assign_boxes(device, pack), *send, *assign_boxes(device, add)]

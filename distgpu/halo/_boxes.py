@@ -9,11 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from distgpu._errors import BadType
-from distgpu.backends._device import Device
-from distgpu.backends._dtypes import DType, Shape, field_runs, has_gaps, number_kind, word_size
-from distgpu.kernel._program import Program, skeleton
-from distgpu.plan._region import Region, table
-from distgpu.plan._steps import Launch, Step
+from distgpu.backends import Device, DType, Shape, field_runs, has_gaps, number_kind, word_size
+from distgpu.kernel import Program, skeleton
+from distgpu.plan import Launch, Region, Step, table
 
 _TILE = {"c": 4096, "cu": 256, "cl": 256}
 """Words in a tile. On the host, a tile of a strided face touches 256 KiB, which stays in the cache for

@@ -1,4 +1,4 @@
-"""The halo exchange as two plans: pack and send; unpack."""
+"""The halo exchange in two parts: pack and send; unpack."""
 
 from __future__ import annotations
 
@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from distgpu.backends._device import Device
+from distgpu.backends import Device
 from distgpu.halo._boxes import Assignment, View, assign_boxes
 from distgpu.halo._mailbox import Mailbox
 from distgpu.halo._traffic import GhostBox, Traffic
 from distgpu.halo._walls import constant_bytes
-from distgpu.plan._plan import Plan
-from distgpu.plan._region import table
+from distgpu.plan import Step, table
 
 
 def fill_constants(device: Device, boxes: Sequence[GhostBox], cells: Sequence[bytes]) -> Iterator[Assignment]:
@@ -30,7 +29,7 @@ def _copy(box: GhostBox, target: View, source: View) -> Assignment:
     return Assignment(box.shape, box.field.dtype, target, [source])
 
 
-def fill_plans(device: Device, traffic: Traffic, mailbox: Mailbox, tag: int) -> tuple[Plan, Plan]:
+def fill_steps(device: Device, traffic: Traffic, mailbox: Mailbox, tag: int) -> tuple[list[Step], list[Step]]:
     """The first also writes the ghost cells that need no message, so that it alone reads owned cells."""
     outgoing, incoming = traffic.outgoing, traffic.incoming
     walls = [constant_bytes(box.constant, box.field.dtype) for box in traffic.constant]  # type: ignore[arg-type]
@@ -39,9 +38,6 @@ def fill_plans(device: Device, traffic: Traffic, mailbox: Mailbox, tag: int) -> 
         *(_copy(box, box.ghosts(), box.originals()) for box in traffic.local.boxes),
         *fill_constants(device, traffic.constant, walls),
     ]
-    send = mailbox.exchange(outgoing.messages(mailbox.originals), incoming.messages(mailbox.ghosts), tag)
+    send = mailbox.link.exchange(outgoing.messages(mailbox.originals), incoming.messages(mailbox.ghosts), tag)
     unpack = [_copy(box, box.ghosts(), incoming.view(mailbox.ghosts, box)) for box in incoming.boxes]
-    fields = [field.region for field in traffic.fields]
-    return Plan(device, fields, [*assign_boxes(device, pack), *send]), Plan(
-        device, fields, assign_boxes(device, unpack)
-    )
+    return [*assign_boxes(device, pack), *send], assign_boxes(device, unpack)

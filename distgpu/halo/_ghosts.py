@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from distgpu.array._layout import Layout
+from distgpu.array import Layout
 from distgpu.halo._walls import Wall, Walls, mirrored
 
 

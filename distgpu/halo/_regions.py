@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from distgpu.array._layout import Layout, lengths
-from distgpu.backends._dtypes import Shape
+from distgpu.array import Layout, lengths
+from distgpu.backends import Shape
 
 Slices = tuple[slice, ...]
 

@@ -6,13 +6,12 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from distgpu.array._layout import Layout, lengths
-from distgpu.backends._buffer import c_strides
-from distgpu.backends._dtypes import DType, Shape
+from distgpu.array import Layout, lengths
+from distgpu.backends import DType, Shape, c_strides
 from distgpu.halo._boxes import View
 from distgpu.halo._ghosts import Runs, ghost_boxes, held_runs, owned_runs
 from distgpu.halo._walls import Walls
-from distgpu.plan._region import Region, argument
+from distgpu.plan import Region, argument
 
 _ALIGNMENT = 16
 

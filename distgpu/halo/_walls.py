@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from distgpu._errors import BadType, BadValue
-from distgpu.array._keywords import per_side
-from distgpu.backends._dtypes import DType, number_kind
+from distgpu.array import per_side
+from distgpu.backends import DType, number_kind
 
 Wall = str | complex | None
 """A mode of `numpy.pad`, a constant, or None where the user sets the cells."""

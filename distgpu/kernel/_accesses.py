@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from distgpu.kernel._c_text import code_only
-from distgpu.kernel._parameters import INDICES, Parameter
+from distgpu.kernel._parameters import INDICES, Declaration
 
 # From the first of these on, an access might be guarded, or its index might be another variable.
 _DOUBT = re.compile(r"\b(if|for|while|do|switch|return|goto|sizeof)\b|[?&{#]|\|\||\Z")
@@ -31,7 +31,7 @@ class Access:
     """Whether it has brackets, and so knows nothing of strides."""
 
 
-def find_accesses(body: str, parameters: Sequence[Parameter]) -> Iterator[Access]:
+def find_accesses(body: str, parameters: Sequence[Declaration]) -> Iterator[Access]:
     """Such as `x[3*i + 1]`, `u(i-1, j)` and `x[-1]`."""
     text = code_only(body)
     doubt = next(_DOUBT.finditer(text)).start()

@@ -17,7 +17,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from distgpu.backends._device import Toolchain
+from distgpu.backends import Toolchain
 
 _TAG = b"distgpu kernel 1\n"
 _PATIENCE = 30.0

@@ -8,9 +8,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from distgpu.backends._device import Device, Extent
+from distgpu.backends import Device, Extent
 from distgpu.kernel._c_text import OWN_PREFIX, with_own_names
-from distgpu.kernel._parameters import INDICES, TYPE_WORDS, Parameter, c_name
+from distgpu.kernel._parameters import INDICES, TYPE_WORDS, Declaration, c_name
 from distgpu.kernel._program import define_lines, paste_includes
 
 _HOST_RUN = 4096
@@ -23,7 +23,7 @@ _READ_ONLY_LOAD = re.compile(r"restrict|__ldg|\.nc\b")
 """Text that may lead to a load through a GPU's read-only cache: see early.h."""
 
 
-def _is_plain(code: str, parameters: Sequence[Parameter]) -> bool:
+def _is_plain(code: str, parameters: Sequence[Declaration]) -> bool:
     """Whether the text shows that no variable lies in memory: none is subscripted or pointed to."""
     names = "|".join(parameter.name for parameter in parameters)
     return not re.search(r"[\[&#]", re.sub(rf"\b({names})\s*\[|&&", "", code))
@@ -32,7 +32,7 @@ def _is_plain(code: str, parameters: Sequence[Parameter]) -> bool:
 def loop_source(
     dialect: str,
     name: str,
-    parameters: Sequence[Parameter],
+    parameters: Sequence[Declaration],
     body: str,
     preamble: str,
     defines: Mapping[str, Any],
@@ -103,7 +103,14 @@ def loop_source(
     )
 
 
-def loop_shape(device: Device, lengths: Sequence[int]) -> tuple[Extent, Extent]:
+def line_shape(device: Device) -> tuple[int, int]:
+    """For a loop over one axis: the iterations in a group, and the most in a launch."""
+    run = _HOST_RUN if device.dialect == "c" else _GPU_THREADS
+    return run, run * min(_GPU_GROUPS[0], device.most_threads // run)
+
+
+@functools.lru_cache(1024)
+def loop_shape(device: Device, lengths: tuple[int, ...]) -> tuple[Extent, Extent]:
     """Groups and threads for a loop over three lengths, the last the fastest."""
     if device.dialect == "c":
         runs = -(-lengths[2] // _HOST_RUN)

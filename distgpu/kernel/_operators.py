@@ -1,21 +1,55 @@
-"""`Operator`: one of the operators of operators.h, for one input and result dtype."""
+"""The table of operators; and `Operator`, one of operators.h for one input and result dtype."""
 
 from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from distgpu._errors import BadType
-from distgpu.backends._dtypes import DType, as_dtype, number_kind
+from distgpu.backends import DType, as_dtype, number_kind
 from distgpu.kernel._parameters import C_NAMES, c_name
 
-NAMES = ("sum", "prod", "max", "min", "logaddexp")
 
-# On bools, as in NumPy, a sum is `or` and a product `and`.
-_LOGICAL = {"sum": "max", "prod": "min"}
+class Meaning(NamedTuple):
+    ufunc: np.ufunc
+    mpi: str | None
+    """Its name in MPI. Collectives take those that have one."""
+
+    on_bools: str
+    """As in NumPy, their sum is `or`, which is their maximum."""
+
+    on_floats: bool = True
+
+
+OPERATORS = {
+    "sum": Meaning(np.add, "SUM", "max"),
+    "prod": Meaning(np.multiply, "PROD", "min"),
+    "min": Meaning(np.minimum, "MIN", "min"),
+    "max": Meaning(np.maximum, "MAX", "max"),
+    "and": Meaning(np.bitwise_and, "BAND", "min", False),
+    "or": Meaning(np.bitwise_or, "BOR", "max", False),
+    "xor": Meaning(np.bitwise_xor, "BXOR", "xor", False),
+    "land": Meaning(np.bitwise_and, "LAND", "min", False),
+    "lor": Meaning(np.bitwise_or, "LOR", "max", False),
+    "lxor": Meaning(np.bitwise_xor, "LXOR", "xor", False),
+    "logaddexp": Meaning(np.logaddexp, None, "logaddexp"),
+}
+"""In the order of fold.h's enum. operators.h has those that work on floats."""
+
+
+def identity(name: str, dtype: DType) -> Any:
+    """Of an operator that collectives take."""
+    kind = number_kind(dtype)
+    if name not in ("min", "max"):
+        return ~np.zeros((), dtype) if name == "and" else int(name in ("prod", "land"))
+    if kind in "biu":
+        low, high = (0, 1) if kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return high if name == "min" else low
+    extreme = np.inf if name == "min" else -np.inf
+    return complex(extreme, extreme) if kind == "c" else extreme
 
 
 def element_type(dtype: DType) -> str:
@@ -59,7 +93,7 @@ def operator_for(name: str, source: DType, dtype: Any = None) -> Operator:
         result = source
     else:
         result = np.dtype("f8" if name == "logaddexp" else "u8" if kind == "u" else "i8")
-    return Operator(_LOGICAL.get(name, name) if result.kind == "b" else name, source, result)
+    return Operator(OPERATORS[name].on_bools if result.kind == "b" else name, source, result)
 
 
 @dataclass(frozen=True)
@@ -100,7 +134,7 @@ class Operator:
     def defines(self) -> dict[str, Any]:
         floating = self._scalar.kind == "f"
         return {
-            **{f"DG_{name.upper()}": name == self.name for name in NAMES},
+            **{f"DG_{name.upper()}": name == self.name for name, one in OPERATORS.items() if one.on_floats},
             "DG_IN": element_type(self.source),
             "DG_IN_FORM": element_form(self.source),
             "DG_OUT": element_type(self.result),
@@ -109,14 +143,6 @@ class Operator:
             "DG_VALUE": c_name(self._scalar),
             "DG_FLOAT_BITS": 8 * self._scalar.itemsize if floating else 0,
             "DG_COMPLEX": self.result.kind == "c",
-            "DG_IDENTITY": "-0.0f" if floating else f"{self._integer_identity() % 2**64:#x}u",
+            "DG_IDENTITY": "-0.0f" if floating else f"{identity(self.name, self.result) % 2**64:#x}u",
             "DG_PARTIAL_SIZE": self.partial.itemsize,
         }
-
-    def _integer_identity(self) -> int:
-        if self.name in ("sum", "prod"):
-            return int(self.name == "prod")
-        if self.result.kind == "b":
-            return int(self.name == "min")
-        limits = np.iinfo(self.result)
-        return int(limits.min if self.name == "max" else limits.max)

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from distgpu._errors import BadType, BadValue
-from distgpu.backends._buffer import Buffer
-from distgpu.backends._dtypes import DType, as_dtype
-from distgpu.plan._recording import Varying
+from distgpu.backends import Buffer, DType, as_dtype
+from distgpu.plan import Varying
 
 # For each dtype: its name in the portable header, and the other ways to write it.
 _SPELLINGS = {
@@ -54,7 +53,7 @@ def c_name(dtype: DType) -> str:
 
 
 @dataclass(frozen=True)
-class Parameter:
+class Declaration:
     name: str
     dtype: DType
     const: bool
@@ -80,7 +79,7 @@ class Parameter:
         if kind == "f" and type(value) is float and -3e38 < value < 3e38:
             return value
         if type(value) is not int and isinstance(value, Varying):
-            return value._through(self.number, self)
+            return self.number(value.value)
         try:
             if kind == "f":
                 if isinstance(value, str | bytes | complex | np.complexfloating):
@@ -120,9 +119,9 @@ class Parameter:
             raise BadValue(f"{name} is a broadcast view, whose elements share memory")
 
 
-def parse_parameters(text: str, aliases: dict[str, Any]) -> tuple[Parameter, ...]:
+def parse_parameters(text: str, aliases: dict[str, Any]) -> tuple[Declaration, ...]:
     """Read `const float* x, float[:,:] u, int n`. A type may be a name in `aliases`, the kernel's defines."""
-    parameters: dict[str, Parameter] = {}
+    parameters: dict[str, Declaration] = {}
     for declaration in re.split(r",(?![^\[]*\])", text) if text.strip() else []:
         const = bool(re.match(r"[^*\[]*\bconst\b", declaration))
         match = _DECLARATION.fullmatch(
@@ -143,5 +142,5 @@ def parse_parameters(text: str, aliases: dict[str, Any]) -> tuple[Parameter, ...
             raise BadValue(f"the scalar {name} cannot be a {spelling}: pass it as float or double parts")
         if name in parameters or name.startswith("dg_"):
             raise BadValue(f"the parameter name {name} is taken")
-        parameters[name] = Parameter(name, dtype, const, bool(marker), marker.count(":"))
+        parameters[name] = Declaration(name, dtype, const, bool(marker), marker.count(":"))
     return tuple(parameters.values())

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from distgpu._errors import CompileError
-from distgpu.backends._device import Device, Function
+from distgpu.backends import Device, Packer
 from distgpu.kernel._c_text import OWN_PREFIX
 from distgpu.kernel._cache import compiled
-from distgpu.plan._steps import Entry
+from distgpu.plan import Entry
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]+"([^"]+)".*$', re.MULTILINE)
@@ -76,19 +76,20 @@ class Program:
         self, name: str, source: Callable[[str], str], quoted: Mapping[str, str] | None = None
     ) -> None:
         self.name, self.source, self._quoted = name, source, quoted or {}
-        self._modules: dict[Device, Callable[[str, str], Function]] = {}
+        self._modules: dict[tuple[Device, str], Callable[[str, str], Packer]] = {}
         self._entries: dict[tuple[Device, str], Entry] = {}
 
     def entry(self, device: Device, name: str, signature: str) -> Entry:
         """The entry point `name`. The signature has a `struct` code per scalar, and R or W per array."""
         if (device, name) not in self._entries:
-            if device not in self._modules:
+            module = device, (doorway := device.doorway(name, signature))
+            if module not in self._modules:
                 try:
-                    binary = compiled(device.toolchain, self.source(device.dialect), self.name)
-                    self._modules[device] = device.load(binary)
+                    binary = compiled(device.toolchain, self.source(device.dialect) + doorway, self.name)
+                    self._modules[module] = device.load(binary)
                 except CompileError as error:
                     raise CompileError(self._explain(device, str(error).replace(OWN_PREFIX, ""))) from None
-            self._entries[device, name] = Entry(name, signature, self._modules[device](name, signature))
+            self._entries[device, name] = Entry(name, signature, self._modules[module](name, signature))
         return self._entries[device, name]
 
     def _explain(self, device: Device, log: str) -> str:

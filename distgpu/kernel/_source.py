@@ -8,13 +8,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from distgpu._errors import BadValue
-from distgpu.backends._device import Device
-from distgpu.backends._dtypes import DType
-from distgpu.kernel._loop import loop_source
-from distgpu.kernel._parameters import INDICES, Parameter
+from distgpu.backends import Device, DType
+from distgpu.kernel._accesses import Access, find_accesses
+from distgpu.kernel._loop import loop_shape, loop_source
+from distgpu.kernel._parameters import INDICES, Declaration
 from distgpu.kernel._program import Program
-from distgpu.plan._region import Slot
-from distgpu.plan._steps import Entry
+from distgpu.plan import Entry, Launch, Slot
 
 
 @dataclass
@@ -22,13 +21,17 @@ class Source:
     """Plans refer to this and not to their kernel, so that a dropped kernel is unloaded at once."""
 
     name: str
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[Declaration, ...]
     body: str
     preamble: str
     defines: Mapping[str, Any]
     _programs: dict[Any, Program] = field(default_factory=dict)
 
-    def program(self, axes: int, parameters: tuple[Parameter, ...]) -> Program:
+    @functools.cached_property
+    def accesses(self) -> list[Access]:
+        return sorted(find_accesses(self.body, self.parameters), key=lambda one: one.parameter)
+
+    def program(self, axes: int, parameters: tuple[Declaration, ...]) -> Program:
         if (axes, parameters) not in self._programs:
             if clash := {parameter.name for parameter in parameters} & set(INDICES[:axes]):
                 raise BadValue(f"{min(clash)} is an index of this loop, so it cannot be a parameter too")
@@ -38,6 +41,20 @@ class Source:
             )
             self._programs[axes, parameters] = Program(self.name, source, texts)
         return self._programs[axes, parameters]
+
+    def step(self, device: Device, box: Sequence[int], operands: Sequence[Any], **memory: Any) -> Launch:
+        """`box` has the start and the length of each axis."""
+        entry = functools.partial(self.entry, device, len(box) // 2, operands)
+        arguments = self.arguments(box, operands)
+        launch = Launch(entry({}), *loop_shape(device, tuple(arguments[1:6:2])), *arguments, **memory)
+        launch.loading = entry
+        return launch
+
+    def arguments(self, box: Sequence[int], operands: Sequence[Any]) -> list[Any]:
+        found = [*(0, 1) * (len(INDICES) - len(box) // 2), *box]
+        for parameter, operand in zip(self.parameters, operands, strict=True):
+            found += [operand[0], *operand[1]] if parameter.axes else [operand]
+        return found
 
     def entry(
         self, device: Device, axes: int, operands: Sequence[Any], stored: Mapping[Slot, DType]

@@ -9,11 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distgpu.backends._device import Device
+from distgpu.backends import Device
 from distgpu.kernel._kernel import Kernel
 from distgpu.kernel._operators import Operator
-from distgpu.plan._region import Region, scratch, table
-from distgpu.plan._steps import Step
+from distgpu.plan import Region, Step, scratch, table
 
 # As in partials.h.
 _COPY, _EMIT = -1, -2

@@ -1,1 +1,24 @@
 """Plans: an operation's memory and steps, written once and then run, started or recorded."""
+
+from distgpu.plan._cache import PlanCache
+from distgpu.plan._call import Call, Prepared, model_of
+from distgpu.plan._dense import densely
+from distgpu.plan._invoke import Work, begin, record, run, stage, start
+from distgpu.plan._operation import Claim, Invocation, Mode, Number, Operation, Options, Varying, recordable
+from distgpu.plan._pinned import BLOCK_BYTES, Lease
+from distgpu.plan._plan import Plan
+from distgpu.plan._rearrange import Rearrange, Strided
+from distgpu.plan._region import Bound, Region, Slot, argument, fixed, pinned, scalar, scratch, table
+from distgpu.plan._steps import (
+    Awaited,
+    Copy,
+    Entry,
+    HostStep,
+    Launch,
+    Need,
+    Shortcut,
+    Step,
+    Task,
+    Zero,
+    reached,
+)

@@ -6,8 +6,7 @@ import weakref
 from collections import defaultdict
 
 from distgpu._errors import OutOfMemory
-from distgpu.backends._device import Device, Event, Stream
-from distgpu.backends._host import HOST
+from distgpu.backends import HOST, Device, Event, Stream
 
 BLOCK_BYTES = 16 << 20
 """One staged operation holds one block, however large its arrays."""

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from distgpu.backends._device import Device, Stream
-from distgpu.backends._recordings import recordings, this_threads
+from distgpu.backends import Device, Stream
 from distgpu.plan._pinned import Lease
 from distgpu.plan._region import Bound, Region, Slot
-from distgpu.plan._steps import HostStep, Step, Task, reached
+from distgpu.plan._steps import HostStep, Shortcut, Step, Task, reached
 
 _ALIGNMENT = 256
 _MEMORY = Slot("scratch")
@@ -49,6 +48,11 @@ class Plan:
             self._schedule.append((busy and on_host, step))
             busy = not device.is_host and (not isinstance(step, HostStep) or step.queues_work)
 
+    def shortcut(self) -> Shortcut | None:
+        """`execute` on the list of its arguments' values, with no `bind`, if it is one step that has that."""
+        simple = len(self.steps) == 1 and not (self._scratch or self._pinned or self._schedule[0][0])
+        return self.steps[0].shortcut(self.arguments) if simple else None
+
     def bind(self, *values: Any) -> Bound:
         """Allocate for one run. This is the only part that can run out of memory."""
         bound = dict(zip(self.arguments, values))  # noqa: B905 (the keyword would cost a small call 0.3 us)
@@ -72,9 +76,6 @@ class Plan:
 
     def execute(self, bound: Bound, stream: Stream) -> None:
         """Take the steps. The last device steps are left queued on the stream."""
-        if recordings and (recording := this_threads()):
-            recording.execute(self, bound)
-            return
         if self._pinned:
             self._lease(bound, stream)
         for waits, step in self._schedule:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from distgpu.backends._buffer import Buffer
-from distgpu.backends._device import Stream
-from distgpu.backends._dtypes import Shape
-from distgpu.backends._transfer import assign
+from typing import Any
+
+from distgpu.backends import Buffer, Shape, Stream, assign
 from distgpu.plan._region import Bound, Region
 from distgpu.plan._steps import Step
 
@@ -14,7 +13,8 @@ Strided = tuple[Region, Shape | None]
 
 
 class Rearrange(Step):
-    def __init__(self, shape: Shape, target: Strided, source: Strided) -> None:
+    def __init__(self, shape: Shape, target: Strided, source: Strided, copy: Any = assign) -> None:
+        self._copy = copy
         self.writes, self.reads = (target[0],), (source[0],)
         self._shape, self._sides = shape, (target, source)
 
@@ -24,4 +24,4 @@ class Rearrange(Step):
             Buffer(None, bound[x.slot] + x.offset, self._shape, strides, x.dtype, device, device.library)
             for x, strides in self._sides
         )
-        assign(stream, target, source)
+        self._copy(stream, target, source)

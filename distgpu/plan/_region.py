@@ -7,11 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from distgpu.backends._buffer import Buffer
-from distgpu.backends._device import Device
-from distgpu.backends._dtypes import BYTE, DType
-from distgpu.backends._host import HOST
-from distgpu.backends._transfer import copy_to
+from distgpu.backends import BYTE, HOST, Buffer, Device, DType, copy_to
 
 
 class Slot:

@@ -9,8 +9,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from distgpu.backends._device import Action, Event, Extent, Function, Stream
-from distgpu.backends._dtypes import DType
+from distgpu.backends import Action, DType, Event, Extent, Function, Packer, Stream
 from distgpu.plan._region import Bound, Region, Slot
 
 T = TypeVar("T")
@@ -31,6 +30,10 @@ Awaited = Callable[[], list[Need]]
 
 Task = Generator[Awaited | None, None, T]
 """Work that yields wherever it would have to wait."""
+
+
+Shortcut = Callable[[list[Any], Stream], None]
+"""`Step.run` on the values of its plan's arguments."""
 
 
 def reached(event: Event) -> Task[None]:
@@ -61,6 +64,13 @@ class Step(ABC):
     @abstractmethod
     def run(self, bound: Bound, stream: Stream) -> None: ...
 
+    def shortcut(self, arguments: list[Slot]) -> Shortcut | None:
+        return None
+
+    def beside(self, others: Sequence[Step]) -> list[Step]:
+        """This step and `others`, which touch other memory, in whatever order is the quickest."""
+        return [self, *others]
+
 
 class HostStep(Step):
     """Runs on the host once the stream has caught up, and is finished when it returns."""
@@ -76,7 +86,7 @@ class HostStep(Step):
         self.run(bound, stream)
         yield from ()
 
-    def standing(self, bound: Bound) -> tuple[Action, Action | None]:
+    def persistent(self, bound: Bound) -> tuple[Action, Action | None]:
         """`run`, made ready for many runs on this memory that no agreement precedes.
 
         If there is a second action, the first only begins the step. Repeating the second does nothing.
@@ -114,7 +124,12 @@ class Entry:
 
     name: str
     signature: str
-    function: Function
+    pack: Packer
+
+    @functools.cached_property
+    def function(self) -> Function:
+        """Takes all of its arguments."""
+        return self.pack([0] * len(self.signature), tuple(range(len(self.signature))))
 
 
 def _extent(value: int | Extent) -> Extent:
@@ -140,33 +155,38 @@ class Launch(Step):
         writes: Sequence[Region] = (),
     ) -> None:
         self.entry, self.groups, self.threads = entry, _extent(groups), _extent(threads)
-        self._function = entry.function if min(self.groups) > 0 else None
         arrays = [
             pair for pair in zip(entry.signature, arguments, strict=True) if isinstance(pair[1], Region)
         ]
         self.reads = [*reads, *(region for code, region in arrays if code != "W")]
         self.writes = [*writes, *(region for code, region in arrays if code == "W")]
-        self._constants = list(arguments)
-        self._addresses = [(at, x.slot, x.offset) for at, x in enumerate(arguments) if isinstance(x, Region)]
-        self._scalars = [(at, x) for at, x in enumerate(arguments) if isinstance(x, Slot)]
+        self._constants = [0 if isinstance(x, Region | Slot) else x for x in arguments]
+        self._addresses: list[tuple[Slot, int]] = []
+        places = []
+        for at, x in enumerate(arguments):
+            if isinstance(x, Region) and x.slot.buffer is not None:
+                self._constants[at] = x.slot.buffer.address + x.offset
+            elif isinstance(x, Region):
+                places.append(at)
+                self._addresses.append((x.slot, x.offset))
+        self.scalars = [x for x in arguments if isinstance(x, Slot)]
+        self._varying = (*places, *(at for at, x in enumerate(arguments) if isinstance(x, Slot)))
+        self._function = self._pack()
+
+    def _pack(self) -> Function | None:
+        return self.entry.pack(self._constants, self._varying) if min(self.groups) > 0 else None
 
     def loading_from(self, dtypes: Mapping[Slot, DType]) -> Launch:
         """The same launch with `loading`'s entry. A captured graph freezes values, but not memory."""
         assert self.loading is not None
         twin = copy.copy(self)
         twin.entry = self.loading(dtypes)
-        twin._function = self._function and twin.entry.function
+        twin._function = twin._pack()
         return twin
 
-    def scalars(self) -> list[Slot]:
-        return [slot for _, slot in self._scalars]
-
     def run(self, bound: Bound, stream: Stream) -> None:
-        if self._function is None:
-            return
-        values = self._constants.copy()
-        for at, slot, offset in self._addresses:
-            values[at] = bound[slot] + offset
-        for at, slot in self._scalars:
-            values[at] = bound[slot]
-        self._function(stream, self.groups, self.threads, values)
+        if self._function is not None:
+            values = [bound[slot] + offset for slot, offset in self._addresses]
+            for slot in self.scalars:
+                values.append(bound[slot])
+            self._function(stream, self.groups, self.threads, values)

@@ -1,5 +1,8 @@
 """Prefix scans of plain and distributed arrays."""
 
-from distgpu.scan._functions import cummax, cummin, cumprod, cumsum, logcumsumexp
-
-__all__ = ["cummax", "cummin", "cumprod", "cumsum", "logcumsumexp"]
+from distgpu.scan._functions import SCANS, cummax, cummin, cumprod, cumsum, logcumsumexp
+from distgpu.scan._kernels import scan_steps
+from distgpu.scan._lines import Lines
+from distgpu.scan._request import Scan
+from distgpu.scan._single_pass import program
+from distgpu.scan._tuning import gpu_block

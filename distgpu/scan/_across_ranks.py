@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from distgpu.comm import Communicator
-from distgpu.kernel._tree import Partials, Tree
-from distgpu.plan._region import Region
-from distgpu.plan._steps import Step
+from distgpu.comm import Link
+from distgpu.kernel import Partials, Tree
+from distgpu.plan import Region, Step
 from distgpu.scan._kernels import scan_steps, total_steps
 from distgpu.scan._lines import Lines
 
@@ -25,10 +24,10 @@ def _stretches(span: range) -> list[range]:
 
 
 def _totals_before(
-    comm: Communicator, tree: Tree, ranks: Sequence[int], spans: Sequence[range], own: Partials
+    link: Link, tree: Tree, ranks: Sequence[int], spans: Sequence[range], own: Partials
 ) -> tuple[Partials, list[Step]]:
     """The partials of all that comes before this rank's span. Each round doubles how far back it reaches."""
-    me, steps = ranks.index(comm.rank), list[Step]()
+    me, steps = ranks.index(link.rank), list[Step]()
 
     def covering(first: int, last: int) -> list[range]:
         return tree.parts(range(spans[max(first, 0)].start, spans[last].stop))
@@ -45,7 +44,7 @@ def _totals_before(
         if me >= reach:
             earlier = tree.table(covering(me - 2 * reach + 1, me - reach))
             receives.append((ranks[me - reach], earlier.memory.view()))
-        steps += comm._peers.exchange(tree.device, sends, receives)
+        steps += link.exchange(sends, receives)
         if receives and before.rows:
             before, joining = tree.combined(covering(me - 2 * reach + 1, me - 1), earlier, before)
             steps += joining
@@ -56,7 +55,7 @@ def _totals_before(
 
 
 def chained_steps(
-    comm: Communicator,
+    link: Link,
     tree: Tree,
     lines: Lines,
     ranks: Sequence[int],
@@ -66,7 +65,7 @@ def chained_steps(
 ) -> list[Step]:
     """`ranks`, this one among them, own the `spans` of the same lines, in scan order. None is empty."""
     device, operator = tree.device, tree.operator
-    span = spans[ranks.index(comm.rank)]
+    span = spans[ranks.index(link.rank)]
     stretches = _stretches(span) if tree.exact else [span]
     # The last element of a whole node ends a larger one, of which the kernel knows nothing.
     whole = [one for one in stretches if tree.exact and len(one) == one.start & -one.start]
@@ -74,13 +73,13 @@ def chained_steps(
     def local(positions: range) -> range:
         return range(positions.start - span.start, positions.stop - span.start)
 
-    own = tree.table(whole if comm.rank == ranks[-1] else tree.parts(span))
+    own = tree.table(whole if link.rank == ranks[-1] else tree.parts(span))
     steps: list[Step] = []
     for part in own.rows:
         some, (source,) = lines.cut(local(part), x)
         steps += total_steps(device, operator, some, source, own[part])
 
-    prefixes, exchanging = _totals_before(comm, tree, ranks, spans, own)
+    prefixes, exchanging = _totals_before(link, tree, ranks, spans, own)
     steps += exchanging
     if tree.exact and span.start:
         prefixes, folding = tree.combined(

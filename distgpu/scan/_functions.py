@@ -2,22 +2,51 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from distgpu._errors import named
-from distgpu.array._dist_array import DistArray
-from distgpu.scan._distributed import scan_distributed
-from distgpu.scan._local import scan_local
-from distgpu.scan._request import Scan
+from distgpu.array import DistArray
+from distgpu.backends import HOST
+from distgpu.comm import peers_of
+from distgpu.plan import Invocation, Operation, PlanCache, recordable, run
+from distgpu.scan._distributed import prepare_distributed
+from distgpu.scan._local import prepare_local
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+SCANS = {
+    "cumsum": "sum",
+    "cumprod": "prod",
+    "cummax": "max",
+    "cummin": "min",
+    "logcumsumexp": "logaddexp",
+}
+"""Each function's operator."""
+
+_PLANS = PlanCache()
+_LOCAL = {name: Operation(name, functools.partial(prepare_local, op), _PLANS) for name, op in SCANS.items()}
+_DISTRIBUTED = {
+    name: Operation(name, functools.partial(prepare_distributed, op), distributed=True)
+    for name, op in SCANS.items()
+}
 
 
-def _scan(call: str, name: str, a: Any, out: Any, *arguments: Any) -> Any:
+def _scan(name: str, a: Any, out: Any, *options: Any, how: Callable[..., Any] = run) -> Any:
+    # The host cuts its lines by the number of threads, which a later `init` may change.
     if isinstance(a, DistArray):
-        return scan_distributed(call, a, out, lambda: Scan.checked(name, a.dtype, a.ndim, *arguments))
-    with named(call):
-        return scan_local(name, arguments, a, out)
+        return how(_DISTRIBUTED[name], peers_of(a.comm), (*options, HOST.units), (a, out))
+    return how(_LOCAL[name], None, (*options, HOST.units), (a, out))
 
 
+def _recorded(function: F) -> F:
+    def describe(state: object, a: Any, out: Any, axis: Any, dtype: Any, **flags: Any) -> Any:
+        return _scan(function.__name__, a, out, axis, dtype, *flags.values(), how=Invocation)
+
+    return recordable(describe)(function)
+
+
+@_recorded
 def cumsum(
     a: Any,
     axis: int | None = None,
@@ -36,9 +65,10 @@ def cumsum(
     the first is 0. `out` has the result's shape and dtype, and may be `a`. With `reproducible=True` the bits
     do not depend on the ranks, the split or the backend.
     """
-    return _scan("cumsum", "sum", a, out, axis, dtype, reverse, inclusive, reproducible)
+    return _scan("cumsum", a, out, axis, dtype, reverse, inclusive, reproducible)
 
 
+@_recorded
 def cumprod(
     a: Any,
     axis: int | None = None,
@@ -53,9 +83,10 @@ def cumprod(
 
     Partial float products carry a wide exponent, so only a result that is out of range overflows.
     """
-    return _scan("cumprod", "prod", a, out, axis, dtype, reverse, inclusive, reproducible)
+    return _scan("cumprod", a, out, axis, dtype, reverse, inclusive, reproducible)
 
 
+@_recorded
 def cummax(
     a: Any,
     axis: int | None = None,
@@ -70,9 +101,10 @@ def cummax(
 
     A NaN stays from there on. Complex numbers are ordered by real part, then by imaginary part.
     """
-    return _scan("cummax", "max", a, out, axis, dtype, reverse, inclusive, reproducible)
+    return _scan("cummax", a, out, axis, dtype, reverse, inclusive, reproducible)
 
 
+@_recorded
 def cummin(
     a: Any,
     axis: int | None = None,
@@ -84,9 +116,10 @@ def cummin(
     reproducible: bool = False,
 ) -> Any:
     """The running minimum; see `cummax`. An exclusive scan starts with the highest value."""
-    return _scan("cummin", "min", a, out, axis, dtype, reverse, inclusive, reproducible)
+    return _scan("cummin", a, out, axis, dtype, reverse, inclusive, reproducible)
 
 
+@_recorded
 def logcumsumexp(
     a: Any,
     axis: int | None = None,
@@ -101,4 +134,4 @@ def logcumsumexp(
 
     Integers give float64. The imaginary part of a complex result lies in [-pi, pi].
     """
-    return _scan("logcumsumexp", "logaddexp", a, out, axis, dtype, reverse, inclusive, reproducible)
+    return _scan("logcumsumexp", a, out, axis, dtype, reverse, inclusive, reproducible)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from distgpu.backends._device import Device
-from distgpu.kernel._operators import Operator
-from distgpu.plan._region import Region
-from distgpu.plan._steps import Step
+from distgpu.backends import Device
+from distgpu.kernel import Operator
+from distgpu.plan import Region, Step
 from distgpu.scan._lines import Lines
 from distgpu.scan._single_pass import SinglePass
 from distgpu.scan._sweeps import Sweeps

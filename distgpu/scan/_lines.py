@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from distgpu.backends._dtypes import Shape
-from distgpu.plan._region import Region
+from distgpu.backends import Shape
+from distgpu.plan import Region
 
 
 @dataclass(frozen=True)

@@ -3,98 +3,46 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+import operator
 
-import numpy as np
-
-from distgpu.backends._arrays import view, view_in_place
-from distgpu.backends._buffer import Buffer, mark_written, ordered
-from distgpu.backends._dtypes import DType
-from distgpu.backends._torch import refuse_gradients
-from distgpu.plan._cache import PlanCache
-from distgpu.plan._plan import Plan
+from distgpu.backends import Buffer, Shape, refuse_gradients
+from distgpu.plan import Call, Prepared, densely, model_of
 from distgpu.scan._kernels import scan_steps
 from distgpu.scan._request import Scan, check_result
-from distgpu.scan._strided import dense_plan, memory_order, plan_key, transposed
-
-_plans = PlanCache(256)
-_calls = PlanCache(256)
-"""By `_call_key`: the plan, and the shape and dtype of its result."""
 
 # The libraries whose result can share its input's memory order, and the method that permutes their axes.
 _TRANSPOSE = {"numpy": "transpose", "cupy": "transpose", "torch": "permute"}
 
 
-def _empty_like(x: Buffer, dtype: DType) -> Buffer:
-    method = None if x.contiguous else _TRANSPOSE.get(x.library.name)
-    if method is None or (order := memory_order(x)) is None:
-        return x.library.empty(x.device, x.shape, dtype)
-    dense = x.library.empty(x.device, transposed(x, order).shape, dtype)
-    return view(getattr(dense.owner, method)(*map(order.index, range(len(order)))))
+def _memory_order(buffer: Buffer) -> Shape | None:
+    """The permutation of its axes that makes a transposed array C-contiguous, if there is one."""
+    order = tuple(sorted(range(len(buffer.shape)), key=lambda axis: -buffer.strides[axis]))
+    return order if _transposed(buffer, order).contiguous else None
 
 
-def _plan(scan: Scan, x: Buffer, out: Buffer) -> Plan:
-    if scan.axis is not None and (order := memory_order(out)) is not None:
-        x, out = transposed(x, order), transposed(out, order)
-        scan = scan._replace(axis=order.index(scan.axis))
-    steps = functools.partial(scan_steps, x.device, scan.operator, scan.lines(x.shape))
-    return dense_plan(scan.operator, x, out, steps)
+def _transposed(buffer: Buffer, order: Shape) -> Buffer:
+    shape, strides = buffer.shape, buffer.strides
+    return buffer.restride(tuple(shape[axis] for axis in order), tuple(strides[axis] for axis in order))
 
 
-def _prepare(scan: Scan, x: Buffer, out: Any) -> tuple[Plan, Buffer]:
+def prepare_local(name: str, call: Call) -> Prepared:
+    """`name` is the operator's."""
+    refuse_gradients(x := call.array(0))
+    scan = Scan.checked(name, x.dtype, len(x.shape), *call.options[:-1])
     dtype, flat = scan.operator.result, scan.axis is None and len(x.shape) != 1
-    shape = (x.size,) if flat else x.shape
-    if out is not None:
-        result = view_in_place(out, "out")
-        check_result(result, shape, dtype, x.device)
+    shape, method, order = (x.size,) if flat else x.shape, _TRANSPOSE.get(x.library.name), None
+    if call.given[1] is not None:
+        check_result(out := call.written(1), shape, dtype, x.device)
+        if not flat and (order := _memory_order(out)):
+            call.arrays[1] = _transposed(out, order)
     else:
-        result = x.library.empty(x.device, shape, dtype) if flat else _empty_like(x, dtype)
-    key = (scan, *plan_key(x, result))
-    plan = _plans.get(key)
-    if plan is None:
-        plan = _plans[key] = _plan(scan, x, result)
-    return plan, result
-
-
-def _form(array: Buffer) -> tuple[Any, ...]:
-    return array.device, array.shape, array.dtype, array.writable, array.address % 16
-
-
-def _call_key(name: str, options: tuple[Any, ...], x: Buffer, out: Buffer | None) -> tuple[Any, ...] | None:
-    """All that the checks and the plan depend on, if the arrays are dense and the options are literals."""
-    axis, dtype, reverse, inclusive, reproducible = options
-    if not (
-        x.contiguous
-        and (axis is None or type(axis) is int)
-        and (dtype is None or isinstance(dtype, (str, type, np.dtype)))
-        and type(reverse) is type(inclusive) is type(reproducible) is bool
-    ):
-        return None
-    if out is None:
-        return name, options, x.device.units, _form(x)
-    gap = out.address - x.address
-    if not out.contiguous or (gap and -out.nbytes < gap < x.nbytes):
-        return None
-    return name, options, x.device.units, _form(x), _form(out), not gap
-
-
-def scan_local(name: str, options: tuple[Any, ...], a: Any, out: Any) -> Any:
-    """`options` are those of `Scan.checked`. A small scan takes less time than its checks, so a call that
-    repeats an earlier one skips them."""
-    x = view(a)
-    refuse_gradients(x)
-    result = None if out is None else view(out)
-    key = _call_key(name, options, x, result)
-    if (known := _calls.get(key)) is None:
-        plan, result = _prepare(Scan.checked(name, x.dtype, len(x.shape), *options), x, out)
-        if key is not None:
-            _calls[key] = plan, result.shape, result.dtype
-    else:
-        plan, shape, dtype = known
-        result = result or x.library.empty(x.device, shape, dtype)
-    with ordered(x, result) as stream:
-        plan.execute(plan.bind(x.address, result.address), stream)
-    if out is None:
-        return x.library.answer(result)
-    mark_written(result)
-    return out
+        order = _memory_order(x) if method and not (flat or x.contiguous) else None
+        call.result(1, model_of(x.library, x.device, _transposed(x, order).shape if order else shape, dtype))
+    answer = call.answering(1)
+    if order:
+        call.arrays[0], scan = (x := _transposed(x, order)), scan._replace(axis=order.index(scan.axis or 0))
+        if method and call.given[1] is None:
+            back = operator.methodcaller(method, *map(order.index, range(len(order))))
+            answer = lambda arrays: back(arrays[1])  # noqa: E731
+    build = functools.partial(scan_steps, x.device, scan.operator, scan.lines(x.shape))
+    return call.prepared(x.device, densely(call, [0], [1], build, in_place=True), answer)

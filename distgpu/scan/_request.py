@@ -3,37 +3,23 @@
 from __future__ import annotations
 
 import functools
-import operator
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from distgpu._errors import BadType, BadValue
-from distgpu.backends._arrays import check_out
-from distgpu.backends._buffer import Buffer
-from distgpu.backends._device import Device
-from distgpu.backends._dtypes import DType, Shape, as_dtype
-from distgpu.comm._options import as_flag
-from distgpu.kernel._operators import Operator, operator_for
+from distgpu._arguments import as_axis, as_flag
+from distgpu._errors import BadType
+from distgpu.backends import Buffer, Device, DType, Shape, as_dtype, check_out
+from distgpu.kernel import Operator, operator_for
 from distgpu.scan._lines import Lines
 
 _cached_operator = functools.cache(operator_for)
 
 
-class _BadAxis(BadValue, np.exceptions.AxisError):
-    """Caught as NumPy's error too."""
-
-
 def _axis(axis: Any, ndim: int) -> int | None:
-    if axis is None:
-        return None
-    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+    if isinstance(axis, bool):
         raise BadType(f"axis must be one integer or None, not {axis!r}")
     # NumPy lets a 0-d array pass for one of length 1.
-    number, count = operator.index(axis), max(ndim, 1)
-    if not -count <= number < count:
-        raise _BadAxis(f"axis {number} is out of range for an array of {ndim} dimensions")
-    return number % count if ndim else None
+    number = None if axis is None else as_axis(axis, max(ndim, 1))
+    return number if ndim else None
 
 
 class Scan(NamedTuple):

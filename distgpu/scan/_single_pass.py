@@ -6,11 +6,9 @@ import math
 
 import numpy as np
 
-from distgpu.backends._device import Device
-from distgpu.kernel._operators import Operator
-from distgpu.kernel._program import Program, skeleton
-from distgpu.plan._region import Region, scratch
-from distgpu.plan._steps import Launch, Step, Zero
+from distgpu.backends import Device
+from distgpu.kernel import Operator, Program, skeleton
+from distgpu.plan import Launch, Region, Step, Zero, scratch
 from distgpu.scan._lines import Lines
 from distgpu.scan._tuning import Block, gpu_block
 

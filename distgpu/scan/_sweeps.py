@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 
-from distgpu.backends._device import Device
-from distgpu.kernel._operators import Operator
-from distgpu.kernel._program import Program, skeleton
-from distgpu.plan._region import Region, scratch
-from distgpu.plan._steps import Launch, Step
+from distgpu.backends import Device
+from distgpu.kernel import Operator, Program, skeleton
+from distgpu.plan import Launch, Region, Step, scratch
 from distgpu.scan import _tuning
 from distgpu.scan._lines import Lines
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from distgpu.kernel._operators import Operator
+from distgpu.kernel import Operator
 from distgpu.scan._lines import Lines
 
 HOST_TILE = 4096

@@ -11,14 +11,9 @@ import numpy as np
 import torch
 
 from distgpu._errors import BadType, BadValue
-from distgpu.backends._arrays import view
-from distgpu.backends._buffer import ordered
-from distgpu.backends._host import HOST
-from distgpu.backends._torch import TORCH
-from distgpu.backends._transfer import assign, copy_to
-from distgpu.comm._agreement import agreed
-from distgpu.gaussians import Gaussians
-from distgpu.gaussians._files import Origin
+from distgpu.backends import HOST, TORCH, assign, copy_to, ordered, view
+from distgpu.comm import collectively
+from distgpu.gaussians import Gaussians, Origin
 from distgpu.torch._model import FIELD_NAMES, Model, Optimizers, Params, state_field
 
 if TYPE_CHECKING:
@@ -37,7 +32,7 @@ def to_gaussians(comm: Communicator, params: Params, optimizers: Optimizers | No
     `scales` and `opacities` become `log_scales` and `logit_opacities`. The optimisers' per-row state becomes
     fields such as `means.exp_avg`, and `save_checkpoint` keeps their settings and step counts too.
     """
-    with agreed(comm, "to_gaussians"):
+    with collectively(comm, "to_gaussians"):
         model = Model(params, optimizers or {})
         records = {name: _record(name, one, params, model) for name, one in (optimizers or {}).items()}
         comments = () if optimizers is None else (_MARK + json.dumps(records),)

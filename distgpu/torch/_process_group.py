@@ -10,8 +10,7 @@ import torch
 import torch.distributed
 
 from distgpu._errors import BadValue
-from distgpu.comm._agreement import agreed
-from distgpu.comm._objects import allgather_objects, broadcast_object
+from distgpu.comm import allgather_objects, broadcast_object, collectively, device_of
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
@@ -23,9 +22,9 @@ def init_process_group(comm: Communicator, backend: str | None = None, **options
     `backend` is by default "nccl" if each rank has a GPU of its own, and else "gloo". The ranks meet at a
     free port of rank 0's host, or of MASTER_ADDR if that is set. `options` go to torch's call of this name.
     """
-    device = comm._device
+    device = device_of(comm)
     on_gpu = device.dialect == "cu" and torch.cuda.is_available()
-    with agreed(comm, "init_process_group", backend=backend):
+    with collectively(comm, "init_process_group", backend=backend):
         if torch.distributed.is_initialized():
             raise BadValue("init_process_group: torch.distributed has been started already")
         if on_gpu:
@@ -37,11 +36,11 @@ def init_process_group(comm: Communicator, backend: str | None = None, **options
     address = os.environ.get("MASTER_ADDR") or ("127.0.0.1" if one_host else places[0][0])
 
     store = None
-    with agreed(comm, "init_process_group", address=address):
+    with collectively(comm, "init_process_group", address=address):
         if comm.rank == 0:
             store = torch.distributed.TCPStore(address, 0, comm.size, is_master=True, wait_for_workers=False)
     port = broadcast_object(comm, None if store is None else store.port)
-    with agreed(comm, "init_process_group"):
+    with collectively(comm, "init_process_group"):
         if store is None:
             store = torch.distributed.TCPStore(address, port, comm.size, is_master=False)
     torch.distributed.init_process_group(

@@ -10,20 +10,10 @@ from typing import Any, Self
 import torch
 
 from distgpu._errors import BadValue
-from distgpu.backends._arrays import view
-from distgpu.backends._device import Device
-from distgpu.comm import Communicator
-from distgpu.comm._agreement import agreed
-from distgpu.comm._init import init
-from distgpu.comm._shares import even_starts
-from distgpu.gaussians._arguments import real, whole
-from distgpu.gaussians._donors import together
-from distgpu.gaussians._gaussians import row_starts
-from distgpu.gaussians._grow import grow
-from distgpu.gaussians._noise import add_noise
-from distgpu.gaussians._rebalance import rebalance
-from distgpu.gaussians._relocate import relocate
-from distgpu.gaussians._scene import Scene
+from distgpu.backends import Device, view
+from distgpu.comm import Communicator, collectively, collectively_if_checked, even_starts, init, peers_of
+from distgpu.gaussians import ADD_NOISE, NUMBERS, Scene, grow, rebalance, relocate, row_starts
+from distgpu.plan import run
 from distgpu.torch._model import Model, Optimizers, Params, check_optimizers, main_fields
 from distgpu.torch._process_group import check_same_world
 
@@ -87,7 +77,7 @@ class MCMCStrategy(_Base):  # type: ignore[misc]
         Call it again on every rank after changing the number of rows by other means.
         """
         comm = self._communicator(params)
-        with agreed(comm, "check_sanity", **self._settings()) as facts:
+        with collectively(comm, "check_sanity", **self._settings()) as facts:
             check_optimizers(params, optimizers)
             scene = Scene(Model(params, optimizers).fields)
             facts.update(scene.facts(comm))
@@ -165,14 +155,14 @@ class MCMCStrategy(_Base):  # type: ignore[misc]
                 f"this rank's rows went from {stop - first} to {scene.count} outside the strategy: "
                 "call check_sanity on every rank after such a change"
             )
-        draws = whole("step", step, 32), whole("seed", self.seed, 64)
-        gate = real("noise_opacity_k", self.noise_opacity_k), real("noise_opacity_t", self.noise_opacity_t)
-        add_noise(scene, first, real("lr * noise_lr", scale), *draws, *gate)
+        values = scale, step, self.seed, self.noise_opacity_k, self.noise_opacity_t
+        numbers = [check(value) for check, value in zip(NUMBERS.values(), values, strict=True)]
+        run(ADD_NOISE, None, (), [field.owner for field in scene.main], (first, *numbers))
 
     def _survey(self, params: Params, optimizers: Optimizers, scene: Any) -> tuple[Communicator, Model]:
         """The model as it is now, and every rank's count. Collective."""
         comm = self._communicator(params)
-        with together(comm, "MCMCStrategy", cap_max=int(self.cap_max)):
+        with collectively_if_checked(comm, "MCMCStrategy", cap_max=int(self.cap_max)):
             model = Model(params, optimizers, scene)
             count = model.fields["means"].shape[0]
         self._starts = row_starts(comm, count)
@@ -190,7 +180,7 @@ class MCMCStrategy(_Base):  # type: ignore[misc]
             if device not in _worlds:
                 _worlds[device] = init(device.backend, device=device.ordinal)
             check_same_world(comm := _worlds[device])
-        comm._check_open()
+        peers_of(comm).check_open()
         return comm
 
 

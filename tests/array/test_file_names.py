@@ -73,6 +73,6 @@ def test_the_commands_warn_too(comm, capsys, shared_path):
     for number, command in enumerate([("scan", array), compress, (*compress, "--tfhe-rs")]):
         out = shared_path / f"{number}.csv"
         assert call(comm, capsys, *command, out)[0] == 2 and not out.exists()
-        with warnings.catch_warnings(action="always"):
+        with warnings.catch_warnings(action="always", category=UserWarning):
             status, _, errors = call(comm, capsys, *command, out)
         assert (status, errors.count("\n")) == (0, 1) and f"warning: {out} will hold" in errors

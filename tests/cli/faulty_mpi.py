@@ -4,10 +4,10 @@ import ctypes
 import os
 
 from distgpu.cli._doctor import _probes
-from distgpu.comm import _direct
+from distgpu.comm.transports._mpi_collectives import Direct
 
 FAULTS = os.environ["FAULTS"].split()
-by_mpi, run_direct = _probes._by_mpi, _direct.Direct.run
+by_mpi, run_direct = _probes._by_mpi, Direct.run
 
 
 def faulty_call(comm, call, x, out):
@@ -22,4 +22,4 @@ def faulty_step(step, bound, stream):
     run_direct(step, bound, stream)
 
 
-_probes._by_mpi, _direct.Direct.run = faulty_call, faulty_step
+_probes._by_mpi, Direct.run, Direct.shortcut = faulty_call, faulty_step, lambda *_: None

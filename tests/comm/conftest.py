@@ -24,7 +24,7 @@ def routed(request, comm, monkeypatch):
     monkeypatch.setenv("DISTGPU_ROUTE", "auto" if route == "unaware" else route)
     with dg.init() as world:
         if request.param in GUARDED:
-            device = world._device = guarded_device()
+            device = world._peers.device = guarded_device()
             device.reset()
             monkeypatch.setenv("DISTGPU_DEVICE_AWARE", "0" if route == "unaware" else "1")
             if route != "unaware":

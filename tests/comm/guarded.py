@@ -6,6 +6,7 @@ the second mapping.
 """
 
 import ctypes
+import functools
 import math
 import mmap
 import os
@@ -113,21 +114,23 @@ class GuardedDevice(Device):
     def toolchain(self):
         return HOST.toolchain
 
+    def doorway(self, name, signature):
+        return HOST.doorway(name, signature)
+
     def load(self, binary):
         find = HOST.load(binary)
 
-        def function(name, signature):
-            run = find(name, signature)
+        def pack(name, signature, constants, varying):
+            run = find(name, signature)(constants, tuple(range(len(constants))))
 
-            def launch(stream, groups, threads, arguments):
-                real = [
-                    self.real(x) if code in "RW" else x for code, x in zip(signature, arguments, strict=True)
-                ]
+            def launch(stream, groups, threads, values):
+                given = dict(enumerate(constants)) | dict(zip(varying, values, strict=True))
+                real = [self.real(x) if signature[at] in "RW" else x for at, x in given.items()]
                 stream.queue.append(lambda: run(stream, groups, threads, real))
 
             return launch
 
-        return function
+        return lambda name, signature: functools.partial(pack, name, signature)
 
     def stream(self):
         return self._stream

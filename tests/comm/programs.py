@@ -1,5 +1,5 @@
 from distgpu.backends._dtypes import as_dtype
-from distgpu.comm._fold import fold_kernel
+from distgpu.comm.collectives._fold import fold_kernel
 
 
 def programs():

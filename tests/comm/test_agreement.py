@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import distgpu as dg
-from distgpu.comm._agreement import agreed
-from distgpu.comm._wording import name_ranks
+from distgpu.comm.control._agreement import collectively
+from distgpu.comm.control._wording import name_ranks
 from tests.comm.oracle import same
 
 pytestmark = pytest.mark.mpi
@@ -86,7 +86,7 @@ MISTAKES = [
     (lambda c: c.allreduce(np.array([{}])), TypeError, "Python objects"),
     (lambda c: c.allreduce(ones(c), out=ones(c, dtype="int8")), TypeError, "out has dtype int8"),
     (lambda c: c.allreduce(np.ones(2), out=np.broadcast_to(1.0, 2)), ValueError, "writable"),
-    (lambda c: c.bcast(ones(c), root=c.size), ValueError, "root is"),
+    (lambda c: c.bcast(ones(c), root=c.size), ValueError, "root must be from"),
     (lambda c: c.bcast(ones(c), root="0"), TypeError, "root must be an integer"),
     (lambda c: c.bcast(None), TypeError, "x is None"),
     (lambda c: c.scatter(1.0), ValueError, "cannot be a scalar"),
@@ -116,7 +116,7 @@ def test_out_is_untouched_when_the_ranks_disagree(comm):
 
 
 def test_a_block_that_fails_on_one_rank_raises_its_kind_everywhere(comm):
-    with pytest.raises(FileNotFoundError, match="gone"), agreed(comm, "load"):
+    with pytest.raises(FileNotFoundError, match="gone"), collectively(comm, "load"):
         if comm.rank == comm.size - 1:
             raise FileNotFoundError("gone")
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from distgpu.backends._host import HOST
-from distgpu.comm import _awareness
+from distgpu.comm.transports import _awareness
 
 pytestmark = pytest.mark.once
 

@@ -7,7 +7,8 @@ from mpi4py import MPI
 
 import distgpu as dg
 from distgpu.backends._host import HOST
-from distgpu.comm import _progress, _site
+from distgpu.comm.control import _progress
+from distgpu.comm.transports import _site
 from tests.comm.oracle import same
 
 pytestmark = pytest.mark.mpi
@@ -130,4 +131,4 @@ def test_tuned_crossovers_decide_and_a_bad_file_only_warns(comm, shared_path, mo
         for text in ("", "[]", '{"version": 2}', '{"version": 1, "sites": {"a": {"scan": [[0, "pigeon"]]}}}'):
             path.write_text(text)
             with pytest.warns(RuntimeWarning, match="default routes"):
-                assert _site.load("a") == ({}, False)
+                assert _site.load_site("a") == ({}, False)

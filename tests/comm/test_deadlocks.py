@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import distgpu as dg
-from distgpu.comm import _inquiry, _progress, _watch
+from distgpu.comm.control import _inquiry, _progress, _watchdog
 
 pytestmark = pytest.mark.mpi
 
@@ -19,7 +19,7 @@ def world(comm, monkeypatch):
     """A communicator to spoil, on clocks that run several times as fast."""
     if comm.size == 1:
         pytest.skip("needs two ranks")
-    for module in (_inquiry, _progress, _watch):
+    for module in (_inquiry, _progress, _watchdog):
         monkeypatch.setattr(module, "SUSPICION", 0.08)
     monkeypatch.setattr(_progress, "_PATROL", 0.004)
     with comm.split(0) as made:
@@ -139,11 +139,11 @@ def test_a_second_thread_is_refused_and_the_first_finishes(comm, first, second):
     if comm.size == 1:
         pytest.skip("needs two ranks")
     u = dg.distribute(comm, np.ones(6), halo=1)
-    halo, results, arrivals = dg.Halo(u), [], comm._peers.watch.arrivals
+    halo, results, arrivals = dg.Halo(u), [], comm._peers.watchdog.arrivals
     thread = threading.Thread(target=lambda: results.append(float(first(u))))
     if comm.rank == 0:
         thread.start()
-        while comm._peers.watch.arrivals == arrivals:
+        while comm._peers.watchdog.arrivals == arrivals:
             time.sleep(0.001)
         with pytest.raises(dg.Error, match="another thread"):
             second(comm, u, halo)

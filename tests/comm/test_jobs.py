@@ -81,7 +81,7 @@ def test_a_message_from_a_rank_that_has_exited_still_arrives(job):
 )
 def test_a_timeout_names_the_call_and_the_missing_ranks(job, call, message):
     result = job(
-        4, f"comm._peers.watch.timeout = 1; time.sleep(100) if comm.rank % 2 else {call}", "timeout=50"
+        4, f"comm._peers.watchdog.timeout = 1; time.sleep(100) if comm.rank % 2 else {call}", "timeout=50"
     )
     assert result.returncode != 0
     assert f"{message} not arrive in 1 s" in result.stderr
@@ -128,7 +128,8 @@ def test_closing_leaves_mpi_running_and_needs_no_compiler(job):
 
 def test_ranks_that_all_close_agree_on_it_though_freed_memory_is_overwritten(job):
     body = (
-        "from distgpu.comm import _leaving; _leaving.objecting = lambda *_: comm.mpi.Abort(3); "
+        "from distgpu.comm.control import _shutdown; "
+        "_shutdown.explain_mismatch = lambda *_: comm.mpi.Abort(3); "
         "[dg.init('host').close() for _ in range(20)]"
     )
     result = job(3, body, "'host'", env={"PYTHONMALLOC": "debug"})

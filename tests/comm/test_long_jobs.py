@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import distgpu as dg
-from distgpu.comm import _peers, _progress
+from distgpu.comm import _peers
+from distgpu.comm.control import _progress
 
 pytestmark = pytest.mark.mpi
 
@@ -25,7 +26,7 @@ def test_a_tag_is_not_given_again_while_any_rank_uses_it(comm, monkeypatch):
             gc.collect()
         for _ in range(9):
             with dg.Halo(u) as halo:
-                assert taken.isdisjoint((halo._fill_tag, halo._accumulate_tag))
+                assert taken.isdisjoint(halo._steps.tags)
         with pytest.raises(dg.Error, match="tags are in use"):
             [dg.Halo(u) for _ in range(3)]
 

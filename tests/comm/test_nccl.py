@@ -8,8 +8,9 @@ import pytest
 
 import distgpu as dg
 from distgpu.backends._host import HOST
-from distgpu.comm import _init, _nccl, _site
 from distgpu.comm._report import describe
+from distgpu.comm.startup import _init
+from distgpu.comm.transports import _nccl, _selector, _site
 
 pytestmark = [pytest.mark.mpi, pytest.mark.once]
 
@@ -47,7 +48,7 @@ def library(comm, monkeypatch, tmp_path):
 def test_a_failed_probe_on_one_rank_leaves_all_with_mpi(comm, library, monkeypatch):
     library.failing = comm.size - 1
     with dg.init("host") as world:
-        assert "no route" in describe(world)["nccl_reason"] and library.aborted == 1
+        assert "no route" in describe(world)["optional_routes"]["nccl"] and library.aborted == 1
         assert world.allreduce(world.ones(1))[0] == comm.size
     monkeypatch.setenv("DISTGPU_ROUTE", "nccl")
     with pytest.raises(ValueError, match="no route"):
@@ -57,25 +58,27 @@ def test_a_failed_probe_on_one_rank_leaves_all_with_mpi(comm, library, monkeypat
 def test_open_communicators_never_share_a_group(library):
     with dg.init("host") as world:
         with world.split(0) as twin:
-            first = twin._peers.nccl.group
-            assert first is not world._peers.nccl.group
+            first = twin._peers.transports[-1].group
+            assert first is not world._peers.transports[-1].group
         with world.split(0) as later:
-            assert later._peers.nccl.group is first
+            assert later._peers.transports[-1].group is first
 
 
 def test_the_agreement_stays_on_beside_nccl(library, monkeypatch):
     monkeypatch.setenv("DISTGPU_CHECK", "0")
     with dg.init("host") as world:
-        assert describe(world)["check"] and describe(world)["nccl"]
+        assert describe(world)["check"] and describe(world)["optional_routes"] == {"nccl": ""}
 
 
 @pytest.mark.parametrize("word", ["none", "variable", "tuned"])
 def test_between_nodes_it_needs_the_users_word_or_tuning(library, monkeypatch, word):
-    start = _nccl.start
-    monkeypatch.setattr(_nccl, "start", lambda peers, device, _: start(peers, device, _nccl.MPI.COMM_SELF))
+    alone = _nccl.MPI.COMM_SELF
+    monkeypatch.setattr(
+        _selector, "start_nccl", lambda peers, device, _: _nccl.start_nccl(peers, device, alone)
+    )
     monkeypatch.setenv("DISTGPU_NCCL", "1" if word == "variable" else "")
-    _site.save(library.site, {}, nccl=word == "tuned")
+    _site.save_site(library.site, {}, nccl=word == "tuned")
     assert json.loads(_site.site_file().read_text())["version"] == 1
     with dg.init("host") as world:
-        report = describe(world)
-    assert report["nccl"] == (word != "none") and ("TCP" in report["nccl_reason"]) == (word == "none")
+        obstacle = describe(world)["optional_routes"]["nccl"]
+    assert "TCP" in obstacle if word == "none" else not obstacle

@@ -6,7 +6,8 @@ import pytest
 from mpi4py import MPI
 
 import distgpu as dg
-from distgpu.comm import _reducing
+from distgpu.comm.collectives import _reduce
+from distgpu.comm.transports import _mpi
 from tests.comm.oracle import REDUCING, UFUNCS, everyones, expected, reduced, same
 
 pytestmark = pytest.mark.mpi
@@ -27,8 +28,8 @@ def test_every_operator_on_every_dtype_is_numpys(routed):
 
 @pytest.mark.parametrize("name", REDUCING)
 def test_small_sliced_and_pieced_arrays_in_and_out_of_place(routed, name, monkeypatch):
-    monkeypatch.setattr(_reducing, "SCRATCH_BYTES", 40_000)
-    monkeypatch.setattr(_reducing, "_DIRECT_PIECE", 50_000)
+    monkeypatch.setattr(_reduce, "SCRATCH_BYTES", 40_000)
+    monkeypatch.setattr(_mpi, "_REDUCED_BYTES", 50_000)
     root = routed.size - 1
     options = {"root": root} if name == "reduce" else {}
     for shape in [(0,), (1,), (2, 0), (7, 3), (2_501,), (10_001, 3)]:

@@ -6,7 +6,7 @@ import pytest
 from mpi4py import MPI
 
 import distgpu as dg
-from distgpu.comm._objects import allgather_objects
+from distgpu.comm.control._objects import allgather_objects
 from tests.comm.oracle import ALL, everyones, expected, same
 
 pytestmark = pytest.mark.mpi

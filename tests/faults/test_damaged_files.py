@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import distgpu as dg
-from distgpu.comm import _site
-from distgpu.comm._routes import Routes
+from distgpu.comm.transports import _site
+from distgpu.comm.transports._protocol import Job
+from distgpu.comm.transports._routes import Routes
 from tests.gaussians.test_files_damaged import attempt, damaged
 
 pytestmark = pytest.mark.once
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.once
 @pytest.fixture(autouse=True)
 def no_wait_for_time_stamps(monkeypatch):
     """Hundreds of files are read as soon as they are written."""
-    monkeypatch.setattr("distgpu.array._source._TICK", 0)
+    monkeypatch.setattr("distgpu.files._source._TICK", 0)
 
 
 def npy(array):
@@ -97,7 +98,8 @@ def test_a_damaged_site_file_gives_a_warning_or_usable_routes(host, tmp_path, mo
     monkeypatch.setenv("DISTGPU_SITE_FILE", str(tmp_path / "site.json"))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        tuned = attempt(lambda *_: _site.load("here")[0], host, None)
+        tuned = attempt(lambda *_: _site.load_site("here")[0], host, None)
     assert not caught or (tuned == {} and "site.json" in str(caught[0].message))
     routes = Routes(tuned={host._device: tuned})
-    assert {routes.choose("allreduce", host._device, nbytes) for nbytes in (0, 1 << 40)} <= set(_site.ROUTES)
+    jobs = [Job("allreduce", host._device, "run", nbytes) for nbytes in (0, 1 << 40)]
+    assert set(map(routes.preferred, jobs)) <= set(_site.ROUTES)

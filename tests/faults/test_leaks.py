@@ -12,7 +12,7 @@ import pytest
 from mpi4py import MPI
 
 import distgpu as dg
-from distgpu.comm._progress import channels, pending
+from distgpu.comm.control._progress import channels, pending
 from tests.faults.operations import OPERATIONS
 
 pytestmark = [pytest.mark.mpi, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]

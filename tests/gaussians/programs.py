@@ -2,8 +2,8 @@ import numpy as np
 
 from distgpu.gaussians import _donors, _expand, _grow, _noise, _relocate, _relocation
 from distgpu.gaussians._pass import Pass
-from distgpu.halo import _buckets, _indices, _row_sums
 from distgpu.kernel._program import Program, skeleton
+from distgpu.rows import _buckets, _indices, _row_sums
 
 
 def programs():
@@ -19,4 +19,4 @@ def programs():
         _row_sums.row_sums("dg_float16"),
     ]
     gpu_only = Program("expand", lambda _: _expand.EXPAND.source("cu"))
-    return [skeleton("halo/rows"), gpu_only, *(kernel._program(1) for kernel in kernels)]
+    return [skeleton("rows/rows"), gpu_only, *(kernel._program(1) for kernel in kernels)]

@@ -27,7 +27,7 @@ SEEDED = settings(
 @pytest.fixture(autouse=True)
 def no_wait_for_time_stamps(monkeypatch):
     """Hundreds of files are read as soon as they are written."""
-    monkeypatch.setattr("distgpu.array._source._TICK", 0)
+    monkeypatch.setattr("distgpu.files._source._TICK", 0)
 
 
 NOTED = scene_columns(6) | {"v_0": np.ones(6, "f4"), "v_1": np.ones(6, "f4")}

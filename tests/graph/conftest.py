@@ -44,7 +44,7 @@ def world(request, comm, monkeypatch):
     monkeypatch.setenv("DISTGPU_CHECK", "0" if way == "unchecked" else "1")
     with dg.init() as made:
         if way.startswith("captured"):
-            device = made._device = capturing_device()
+            device = made._peers.device = capturing_device()
             device.reset()
             monkeypatch.setenv("DISTGPU_DEVICE_AWARE", "0" if "staged" in way else "1")
             if "staged" not in way:

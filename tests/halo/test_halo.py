@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import distgpu as dg
+from distgpu.comm import Link
 from distgpu.plan._steps import Launch
 from tests.array.samples import DTYPES, assert_identical, random_layout, values
 from tests.halo.padding import block_of, prepare, random_problem, whole_shape
@@ -168,18 +169,16 @@ def test_the_interior_needs_no_ghosts_and_the_boundary_is_the_rest(comm):
 
 def test_a_step_is_two_kernels_and_one_message_a_neighbour_and_allocates_nothing(comm, monkeypatch):
     fields = [dg.zeros(comm, (4 * comm.size, 100, 100), dtype, halo=1, periodic=True) for dtype in "fdh"]
-    peers, exchange = [], type(comm._peers).exchange
+    peers, exchange = [], Link.exchange
 
-    def spy(self, device, sends, receives, tag=0):
+    def spy(self, sends, receives, tag=0):
         peers.extend(rank for rank, _ in sends)
-        return exchange(self, device, sends, receives, tag)
+        return exchange(self, sends, receives, tag)
 
-    monkeypatch.setattr(type(comm._peers), "exchange", spy)
+    monkeypatch.setattr(Link, "exchange", spy)
     halo = dg.Halo(*fields)
     assert sorted(peers) == sorted({(comm.rank + side) % comm.size for side in (-1, 1)} - {comm.rank})
-    assert sum(isinstance(step, Launch) for step in halo._send.steps + halo._unpack.steps) == min(
-        comm.size, 2
-    )
+    assert sum(isinstance(step, Launch) for step in halo._steps.steps["exchange"]) == min(comm.size, 2)
     halo.exchange()
     for name in ("array", "allocate", "pinned"):
         monkeypatch.setattr(comm._device, name, None)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from distgpu.comm import _launcher
+from distgpu.comm.startup import _launcher
 from tests.conftest import ENVIRONMENT, ROOT
 
 pytestmark = pytest.mark.once
@@ -35,7 +35,7 @@ def test_the_place_on_the_node_is_read(monkeypatch, variables, local_rank, local
 # Leaves MPI what it needs to start, and gives distgpu only Slurm's word. The tasks are numbered backwards.
 AS_SRUN = """
 import os, runpy, sys
-from distgpu.comm import _launcher
+from distgpu.comm.startup import _launcher
 os.environ.update(SLURM_STEP_ID="0", SLURM_LOCALID=str(2 - _launcher.local_rank()))
 _launcher._LOCAL_RANK = ()
 runpy.run_module("tests.hosts.binding")

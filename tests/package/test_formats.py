@@ -3,6 +3,7 @@
 Those of checkpoints are in tests/gaussians, those of ciphertexts in tests/fhe, and benchmark runs in docs.
 """
 
+import pickle
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 import distgpu as dg
-from distgpu.comm import _site
+from distgpu.comm.transports import _site
 from distgpu.kernel._cache import compiled
 from tests.gaussians.scenes import assert_same_bits, spread
 
@@ -33,9 +34,9 @@ FIELDS = {
 
 def test_the_site_file(tmp_path, monkeypatch):
     monkeypatch.setenv("DISTGPU_SITE_FILE", str(tmp_path / "site.json"))
-    assert _site.save(SITE, CROSSOVERS).read_bytes() == (STORED / "site.json").read_bytes()
+    assert _site.save_site(SITE, CROSSOVERS).read_bytes() == (STORED / "site.json").read_bytes()
     monkeypatch.setenv("DISTGPU_SITE_FILE", str(STORED / "site.json"))
-    assert _site.load(SITE) == (CROSSOVERS, False)
+    assert _site.load_site(SITE) == (CROSSOVERS, False)
 
 
 def test_an_entry_of_the_kernel_cache(tmp_path, monkeypatch):
@@ -50,3 +51,13 @@ def test_the_comments_that_describe_extra_fields_in_a_ply_file(comm, tmp_path):
     spread(comm, FIELDS).save(tmp_path / "fields.ply")
     assert (tmp_path / "fields.ply").read_bytes() == (STORED / "fields.ply").read_bytes()
     assert_same_bits(dg.Gaussians.load(comm, STORED / "fields.ply").gather(), FIELDS)
+
+
+def test_pickles_of_the_released_classes(need):
+    need("torch")
+    things = pickle.loads((STORED / "classes.pickle").read_bytes())
+    y = np.ones(2)
+    things["kernel"](2, things["parameter"], np.arange(2.0), y)
+    assert y.tolist() == [1, 11] and things["strategy"].cap_max == 77
+    kinds = dg.MismatchError, dg.FormatError, dg.Timeout, dg.CompileError, ValueError, np.exceptions.AxisError
+    assert all(map(isinstance, things["errors"], kinds)) and "negative length" in str(things["errors"][4])

@@ -4,7 +4,7 @@ import numpy as np
 from mpi4py import MPI
 
 import distgpu as dg
-from distgpu.comm._routes import MOVING, REDUCING
+from distgpu.comm.transports._routes import MOVING, REDUCING
 from tests.comm.oracle import everyones, expected, same
 from tests.gaussians import oracle
 from tests.gaussians.scenes import assert_as_oracle, assert_same_bits, spread

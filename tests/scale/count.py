@@ -5,7 +5,7 @@ import time
 from mpi4py import MPI
 
 import distgpu as dg
-from distgpu.comm._routes import _OWN_DEVICE
+from distgpu.comm.transports._routes import _OWN_DEVICE
 from tests.faults.operations import OPERATIONS, collective
 from tests.scale import counting
 

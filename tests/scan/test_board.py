@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import distgpu as dg
+from distgpu.cli._bench._collectives import NAMES
 from distgpu.cli._bench._scan import _shapes
-from distgpu.kernel._operators import NAMES, operator_for
+from distgpu.kernel._operators import operator_for
 from distgpu.scan._lines import Lines
 from distgpu.scan._single_pass import board_size
 from distgpu.scan._tuning import gpu_block

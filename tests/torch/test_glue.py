@@ -4,7 +4,8 @@ import torch
 from plyfile import PlyData
 
 import distgpu as dg
-from distgpu.torch import allreduce, from_gaussians, to_gaussians
+from distgpu.torch._allreduce import allreduce
+from distgpu.torch._conversion import from_gaussians, to_gaussians
 from tests.gaussians import oracle
 from tests.gaussians.scenes import assert_same_bits, spread
 from tests.torch.models import ONCE_OFF_GPU, OPTIMIZERS, descend, model, place

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import distgpu as dg
-from distgpu.torch import MCMCStrategy, to_gaussians
+from distgpu.torch._conversion import to_gaussians
+from distgpu.torch._strategy import MCMCStrategy
 from tests.gaussians import oracle
 from tests.gaussians.scenes import assert_as_oracle, assert_same_bits
 from tests.torch.models import ONCE_OFF_GPU, OPTIMIZERS, descend, model, place

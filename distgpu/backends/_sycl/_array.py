@@ -14,6 +14,7 @@ import numpy as np
 from distgpu._errors import BadType, BadValue
 from distgpu.backends._arrays import as_array, to_numpy, view
 from distgpu.backends._buffer import Buffer, Library, ordered
+from distgpu.backends._device import Device, Stream
 from distgpu.backends._dtypes import DType, Shape, as_dtype
 from distgpu.backends._registry import accelerator
 from distgpu.backends._transfer import assign, copy_to, dense
@@ -25,6 +26,9 @@ class _USM(Library):
     def view(self, array: Any) -> Buffer:
         own: Buffer = array._buffer
         return Buffer(array, own.address, own.shape, own._strides, own.dtype, own.device, self, own.writable)
+
+    def current(self, device: Device) -> Stream | None:
+        return device.stream()
 
 
 USM = _USM()

@@ -16,7 +16,7 @@ import dpctl.memory
 
 from distgpu._errors import BadValue, OutOfMemory
 from distgpu.backends._buffer import Buffer
-from distgpu.backends._device import Device, Function, Stream, Toolchain
+from distgpu.backends._device import Device, Packer, Stream, Toolchain
 from distgpu.backends._dtypes import DType, Shape
 from distgpu.backends._host import host_array
 from distgpu.backends._sycl._array import USM, USMArray
@@ -66,9 +66,11 @@ class SyclDevice(Device):
     def toolchain(self) -> Toolchain:
         return self._compiler
 
-    def load(self, binary: bytes) -> Callable[[str, str], Function]:
+    def load(self, binary: bytes) -> Callable[[str, str], Packer]:
         program = self._compiler.load(binary)
-        return lambda name, signature: SyclFunction(self._compiler.kernel(program, name), name, signature)
+        return lambda name, codes: functools.partial(
+            SyclFunction, self._compiler.kernel(program, name), name, codes
+        )
 
     def stream(self) -> SyclStream:
         return self.entered.streams[-1]

@@ -88,16 +88,16 @@ class _Dpnp(Library):
     def view(self, array: Any) -> Buffer:
         return from_usm_interface(array, _dpnp_on)
 
-    def empty(self, device: Device, shape: Shape, dtype: DType) -> Buffer:
+    def new(self, device: Device, shape: Shape, dtype: DType) -> tuple[Any, int]:
         if device.backend != "sycl":
-            return super().empty(device, shape, dtype)
+            return super().new(device, shape, dtype)
         try:
             array = sys.modules["dpnp"].empty(shape, dtype=dtype, sycl_queue=self._queue_on(device))
         except dpctl.memory.USMAllocationError:
             raise OutOfMemory(f"no memory on {device} for shape {shape} of {dtype}") from None
         except (TypeError, ValueError) as error:
             raise BadType(f"dpnp makes no array of shape {shape} and dtype {dtype}: {error}") from None
-        return self.view(array)
+        return array, self.view(array).address
 
     def stream(self, device: Device) -> Stream:
         return device.foreign_stream(self._queue_on(device)) if device.backend == "sycl" else device.stream()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import struct
-import threading
 from collections.abc import Sequence
 from ctypes import c_int, c_size_t, c_uint8, c_void_p
 from typing import TYPE_CHECKING, Any, Self
@@ -109,10 +108,10 @@ class SyclStream(Stream):
 
 
 class SyclFunction:
-    def __init__(self, kernel: Any, name: str, signature: str) -> None:
+    def __init__(self, kernel: Any, name: str, signature: str, *layout: Any) -> None:
         self._what = f"the kernel {name}"
         self._kernel = kernel
-        self._arguments = ArgumentBlock(signature)
+        self._arguments = ArgumentBlock(signature, *layout)
         types = [_ARGUMENT_TYPES.index(code) for code in struct_codes(signature)]
         self._types = (c_int * len(types))(*types)
         self._ranges = ctypes.create_string_buffer(_RANGES.size)
@@ -127,12 +126,11 @@ class SyclFunction:
             0,
             0,
         )
-        self._lock = threading.Lock()
 
     def __call__(self, stream: Any, groups: Extent, threads: Extent, arguments: Sequence[Any]) -> None:
         x, y, z = threads
-        with self._lock:
-            self._arguments.pack(*arguments)
+        with self._arguments.lock:
+            self._arguments.patch(*arguments)
             # SYCL's last dimension is OpenCL's first.
             _RANGES.pack_into(self._ranges, 0, groups[2] * z, groups[1] * y, groups[0] * x, z, y, x)
             stream.submit(self._what, _launch, self._kernel, stream.reference, *self._rest)

@@ -19,7 +19,10 @@ class StridedCopy:
     def __init__(self, device: Device) -> None:
         source = Path(__file__).with_name("strided.cl").read_text(encoding="utf-8")
         find = device.load(device.toolchain.compile(source, "strided"))
-        self._kernels = {size: find(f"copy_{name}", "WR" + "q" * 12) for size, name in _WORDS.items()}
+        self._kernels = {
+            size: find(f"copy_{name}", "WR" + "q" * 12)([0] * 14, tuple(range(14)))
+            for size, name in _WORDS.items()
+        }
 
     def __call__(self, stream: Stream, target: Buffer, source: Buffer) -> None:
         itemsize = target.dtype.itemsize

@@ -18,12 +18,12 @@ from typing import TYPE_CHECKING
 
 import distgpu
 from distgpu._errors import BadValue, file_errors
-from distgpu.array._replacing import write_file
 from distgpu.cli._bench._page import page
 from distgpu.cli._bench._plot import plot
 from distgpu.cli._bench._runs import cells, libraries, new_run, read_runs, title
 from distgpu.cli._output import Figures, report, table
-from distgpu.comm._agreement import agreed
+from distgpu.comm import collectively
+from distgpu.files import write_file
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -88,7 +88,7 @@ def _tables(suites: Figures) -> Iterator[RenderableType]:
 
 def _write_page(path: Path, suites: list[str], as_json: bool) -> None:
     comm, plots = distgpu.init("host"), path.parent / "plots"
-    with agreed(comm, "bench"):
+    with collectively(comm, "bench"):
         if path.suffix != ".md":
             raise BadValue(f"--page writes Markdown, so {str(path)!r} should end in .md")
         runs = read_runs(sorted(path.with_suffix("").glob("*.json")))
@@ -101,7 +101,7 @@ def _write_page(path: Path, suites: list[str], as_json: bool) -> None:
         with file_errors("write", plots):
             if pictures:
                 plots.mkdir(exist_ok=True)
-    with agreed(comm, "bench"):
+    with collectively(comm, "bench"):
         if comm.rank == 0:
             for target, contents in files.items():
                 write_file(target, [contents])

@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from distgpu.backends._arrays import view
+from distgpu.backends import view
 from distgpu.cli._bench._timing import Row, measure
 from distgpu.cli._output import in_bytes
-from distgpu.comm import Communicator
-from distgpu.comm._routes import MOVING, REDUCING
+from distgpu.comm import MOVING, REDUCING, Communicator, device_of, peers_of
 
 NAMES = (*REDUCING, *MOVING)
 _SIZES = (8, 1 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20, 1 << 30)
@@ -52,12 +51,12 @@ class Case:
         return (lambda: call(x if self.reads else out)) if self.name == "bcast" else lambda: call(x, out)
 
     def direct(self) -> Callable[[], object]:
-        wait = self.comm._device.stream().synchronize
+        wait = device_of(self.comm).stream().synchronize
         call = self._mpi4py(*map(_for_mpi4py, (self.x, self.out)))
-        return call if self.comm._device.is_host else lambda: (wait(), call())
+        return call if device_of(self.comm).is_host else lambda: (wait(), call())
 
     def by_hand(self) -> Callable[[], object]:
-        stream, x, out = self.comm._device.stream(), view(self.x), view(self.out)
+        stream, x, out = device_of(self.comm).stream(), view(self.x), view(self.out)
         host_x, host_out = (view(np.ones(side.shape, side.dtype)) for side in (x, out))
         call = self._mpi4py(host_x.owner, host_out.owner)
 
@@ -80,9 +79,9 @@ def _for_mpi4py(array: Any) -> Any:
 
 
 def run(comm: Communicator, quick: bool) -> Iterator[Row]:
-    device = comm._device
+    device = device_of(comm)
     largest = _QUICK_LARGEST if quick else _HOST_LARGEST if device.host_readable else _SIZES[-1]
-    ways = {"mpi4py": Case.direct} if comm._peers.routes.awareness(device).aware else {}
+    ways = {"mpi4py": Case.direct} if peers_of(comm).routes.awareness(device).aware else {}
     if not device.is_host:
         ways["staged by hand"] = Case.by_hand
     repeats = 3 if quick else None

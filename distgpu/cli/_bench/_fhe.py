@@ -10,8 +10,8 @@ import numpy as np
 import distgpu
 from distgpu import fhe
 from distgpu.cli._bench._timing import Row, measure
-from distgpu.comm import Communicator
-from distgpu.fhe._rotation import Rotation
+from distgpu.comm import Communicator, device_of
+from distgpu.fhe import Rotation
 
 _INTEGER = 32
 """The blocks of one 64-bit integer."""
@@ -29,7 +29,7 @@ _PLAIN = distgpu.Kernel(
 
 
 def run(comm: Communicator, quick: bool) -> Iterator[Row]:
-    large = not quick and not comm._device.host_readable
+    large = not quick and not device_of(comm).host_readable
     bits = np.random.default_rng(0).integers(0, 2, 3072)
     secret = fhe.SecretKey(fhe.DEFAULT, bits[:2048], bits[2048:])
     key = fhe.broadcast_key(comm, secret.compression_key() if comm.rank == 0 else None)
@@ -60,10 +60,10 @@ def _compression(
         if count == _INTEGER:
             call = partial(fhe.compress, comm, key, [fhe.Ciphertext(blocks, "unsigned")])
         peers = {}
-        if count == _INTEGER or not comm._device.host_readable:
+        if count == _INTEGER or not device_of(comm).host_readable:
             digits = comm.asarray(random.integers(-8, 9, (rows, 6144), np.int8))
             plain = partial(_PLAIN, (rows, 1280), digits, words, comm.empty((rows, 1280), "uint64"))
-            peers["uint64 kernel"] = measure(comm, plain, repeats=1 if comm._device.host_readable else 2)
+            peers["uint64 kernel"] = measure(comm, plain, repeats=1 if device_of(comm).host_readable else 2)
         yield _row("compress", count, measure(comm, call), peers)
 
 
@@ -77,7 +77,7 @@ def _decompression(
     name = "decompress" if key.params.grouping_factor == 1 else "decompress (multi-bit)"
     general = fhe.DecompressionKey._of(key.params, key.words, key.key_id)
     if large:
-        general._prepared[comm._device] = Rotation(comm._device, key.params, key.words, general=True)
+        general._prepared[device_of(comm)] = Rotation(device_of(comm), key.params, key.words, general=True)
     for count in sizes:
         items = range(comm.rank, count // _INTEGER, comm.size)
         ours, plain = (partial(fhe.decompress, comm, each, packed, items) for each in (key, general))

@@ -16,11 +16,8 @@ import numpy as np
 import distgpu
 from distgpu._errors import file_errors
 from distgpu.cli._bench._timing import Row, measure, optional
-from distgpu.comm._agreement import agreed
-from distgpu.comm._objects import broadcast_object
-from distgpu.comm._shares import even_share
-from distgpu.gaussians import Gaussians
-from distgpu.gaussians._files._fields import MAIN_FIELDS, SH0, USUAL_ORDER, sh_rest
+from distgpu.comm import broadcast_object, collectively, even_share
+from distgpu.gaussians import MAIN_FIELDS, SH0, USUAL_ORDER, Gaussians, sh_rest
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
@@ -97,7 +94,7 @@ def _peak_bytes(call: Callable[[], object]) -> int:
 def _shared_folder(comm: Communicator) -> Iterator[str]:
     with ExitStack() as stack:
         folder = None
-        with agreed(comm, "bench"), file_errors("write", "the current folder"):
+        with collectively(comm, "bench"), file_errors("write", "the current folder"):
             if comm.rank == 0:
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="distgpu-bench-", dir="."))
         yield broadcast_object(comm, folder)

@@ -11,7 +11,7 @@ import numpy as np
 
 from distgpu.cli._bench._scenes import MOMENTS, millions, revive, trainer, zeroed
 from distgpu.cli._bench._timing import Row, cupy_of, measure, optional
-from distgpu.comm import Communicator
+from distgpu.comm import Communicator, device_of
 from distgpu.gaussians import Gaussians
 
 _NOISE_BYTES = 56
@@ -50,7 +50,7 @@ def _cases(comm: Communicator, count: int, gsplat: Any) -> Iterator[Row]:
 
     again()
     source, target = (comm.ones(count * _NOISE_BYTES // 2, "uint8") for _ in range(2))
-    device = comm._device
+    device = device_of(comm)
     copy = functools.partial(
         device.stream().copy, device.address(target), device.address(source), source.size
     )
@@ -69,7 +69,7 @@ def _cases(comm: Communicator, count: int, gsplat: Any) -> Iterator[Row]:
 
 def _extra_memory(comm: Communicator, call: Callable[[], object], scene_bytes: int) -> dict[str, str]:
     """The most that the call holds at once, where the allocator can tell."""
-    if comm._device.is_host:
+    if device_of(comm).is_host:
         tracemalloc.start()
         call()
         _, peak = tracemalloc.get_traced_memory()

@@ -9,13 +9,11 @@ from typing import Any
 import numpy as np
 
 from distgpu._errors import Error
-from distgpu.array._create import zeros, zeros_like
-from distgpu.array._dist_array import DistArray
-from distgpu.array._keywords import least_surface
-from distgpu.backends._arrays import to_numpy
+from distgpu.array import DistArray, least_surface, zeros, zeros_like
+from distgpu.backends import to_numpy
 from distgpu.cli._bench._timing import Row, cupy_of, measure
-from distgpu.comm import Communicator
-from distgpu.halo._halo import Halo
+from distgpu.comm import Communicator, device_of, peers_of
+from distgpu.halo import Halo
 
 
 class ByHand:
@@ -23,8 +21,8 @@ class ByHand:
 
     def __init__(self, comm: Communicator, grid: tuple[int, ...]) -> None:
         self._xp: Any = comm.xp
-        self._stream = comm._device.stream()
-        self._staged = comm._peers.route(comm._device) == "staged" and not comm._device.is_host
+        self._stream = device_of(comm).stream()
+        self._staged = peers_of(comm).route(device_of(comm)) == "staged" and not device_of(comm).is_host
         self._grid, self.cart = grid, comm.mpi.Create_cart(grid, periods=[True] * len(grid))
         self._shifts = [[self.cart.Shift(axis, step) for step in (1, -1)] for axis in range(len(grid))]
 
@@ -59,7 +57,7 @@ def _check(comm: Communicator, halo: Halo, by_hand: ByHand, a: DistArray) -> Non
 def run(comm: Communicator, quick: bool) -> Iterator[Row]:
     grid = least_surface((comm.size,) * 3, comm.size)
     # SYCL's thin arrays have no NumPy-like module to write the peer in.
-    by_hand = ByHand(comm, grid) if comm._device.is_host or cupy_of(comm) else None
+    by_hand = ByHand(comm, grid) if device_of(comm).is_host or cupy_of(comm) else None
     for side, count in [(16, 1), (16, 3)] if quick else [(64, 1), (64, 3), (256, 1), (256, 3)]:
         first = zeros(comm, [side * n for n in grid], "float32", grid=grid, halo=1, periodic=True)
         fields = [first, *(zeros_like(first) for _ in range(count - 1))]

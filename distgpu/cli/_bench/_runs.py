@@ -12,8 +12,7 @@ from typing import Any
 import distgpu
 from distgpu._errors import FormatError, file_errors
 from distgpu.cli._output import Figures, counted
-from distgpu.comm import Communicator
-from distgpu.comm._report import describe
+from distgpu.comm import Communicator, describe
 
 _VERSION = 1
 _PEERS = ("numpy", "mpi4py", "cupy", "torch", "gsplat", "dpctl")

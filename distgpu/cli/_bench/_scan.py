@@ -16,15 +16,11 @@ from typing import Any
 import numpy as np
 
 import distgpu as dg
-from distgpu.backends._dtypes import Shape
+from distgpu.backends import Shape
 from distgpu.cli._bench._timing import Row, cupy_of, measure, optional
-from distgpu.comm import Communicator
-from distgpu.kernel._cache import compiled
-from distgpu.kernel._operators import NAMES, operator_for
-from distgpu.kernel._program import Program
-from distgpu.scan._lines import Lines
-from distgpu.scan._single_pass import program
-from distgpu.scan._tuning import gpu_block
+from distgpu.comm import Communicator, device_of
+from distgpu.kernel import Program, compiled, operator_for
+from distgpu.scan import SCANS, Lines, gpu_block, program
 
 Call = Callable[[], object]
 
@@ -63,7 +59,7 @@ def run(comm: Communicator, quick: bool) -> Iterator[Row]:
     with ThreadPoolExecutor() as pool:
         if on_gpu and not quick:
             for kernel in _gpu_kernels(bits) | _gpu_kernels(_MEDIUM_BITS):
-                pool.submit(compiled, comm._device.toolchain, kernel.source("cu"), kernel.name)
+                pool.submit(compiled, device_of(comm).toolchain, kernel.source("cu"), kernel.name)
         bench = _Bench(comm, 1 << bits, optional("torch") if on_gpu else None)
     for name in ["cumsum"] if quick else _UFUNCS:
         for shape, axis in _shapes(bits):
@@ -86,7 +82,7 @@ def _shapes(bits: int) -> list[tuple[Shape, int]]:
 def _gpu_kernels(bits: int) -> set[Program]:
     """Compiled one after another, these would take longer than all the timing."""
     kernels = set()
-    for name, (shape, axis), reverse in itertools.product(NAMES, _shapes(bits), (False, True)):
+    for name, (shape, axis), reverse in itertools.product(SCANS.values(), _shapes(bits), (False, True)):
         operator, lines = operator_for(name, np.dtype("float32")), Lines.along(shape, axis, reverse)
         kernels.add(program(operator, lines, gpu_block(operator, lines), totals=False))
     return kernels
@@ -110,10 +106,10 @@ class _Bench:
         return self._x[:size].reshape(shape), self._out[:size].reshape(shape)
 
     def _timed(self, call: Call) -> float:
-        return measure(self._comm, call, repeats=3 if self._comm._device.is_host else 21)
+        return measure(self._comm, call, repeats=3 if device_of(self._comm).is_host else 21)
 
     def _once(self, call: Call) -> float:
-        finish = self._comm._device.stream().synchronize
+        finish = device_of(self._comm).stream().synchronize
         finish()
         began = time.perf_counter()
         call()
@@ -123,7 +119,7 @@ class _Bench:
     def _peers(self, name: str, x: Any, out: Any, axis: int) -> dict[str, Call]:
         calls: dict[str, Call] = {}
         cupy = cupy_of(self._comm)
-        if self._comm._device.is_host:
+        if device_of(self._comm).is_host:
             calls["NumPy"] = lambda: _UFUNCS[name].accumulate(x, axis, out=out)
         if cupy and not cupy.cuda.runtime.is_hip and name == "cumsum" and x.ndim == 1:
             calls.update(_cub(self._comm, x, out))
@@ -153,7 +149,7 @@ class _Bench:
 
     def row(self, name: str, shape: Shape, axis: int) -> Row:
         x, out = self._arrays(shape)
-        device = self._comm._device
+        device = device_of(self._comm)
         copy = functools.partial(device.stream().copy, device.address(out), device.address(x), x.nbytes)
         scan = functools.partial(getattr(dg, name), x, axis, out=out)
         seconds = self._timed(scan)

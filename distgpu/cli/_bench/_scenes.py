@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from distgpu.kernel._kernel import Kernel
+from distgpu.kernel import Kernel
 
 ROWS = {"means": (3,), "scales": (3,), "quats": (4,), "opacities": (), "sh0": (1, 3), "shN": (15, 3)}
 MOMENTS = ("exp_avg", "exp_avg_sq")

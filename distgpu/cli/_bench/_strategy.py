@@ -9,7 +9,7 @@ from typing import Any
 
 from distgpu.cli._bench._scenes import MOMENTS, millions, revive, trainer, zeroed
 from distgpu.cli._bench._timing import Row, cupy_of, measure, optional
-from distgpu.comm import Communicator
+from distgpu.comm import Communicator, device_of
 
 _GPU_COUNTS = (1_000_000, 4_000_000, 16_000_000, 2**25)
 _SAMPLED_ON_HOST = 2**24
@@ -41,7 +41,7 @@ def _cases(comm: Communicator, torch: Any, zeros: Any, ours: Any, gsplat: Any, t
     params, moments = zeroed(count, zeros), {key: zeroed(count, zeros) for key in MOMENTS}
     model: list[Any] = []
     # A short call is mostly Python, whose time needs more runs to settle.
-    runs = 31 if total <= 4_000_000 and not comm._device.is_host else 9
+    runs = 31 if total <= 4_000_000 and not device_of(comm).is_host else 9
 
     def again() -> None:
         revive(params, comm.rank)

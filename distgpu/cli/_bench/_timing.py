@@ -12,7 +12,7 @@ from typing import Any
 
 from mpi4py import MPI
 
-from distgpu.comm import Communicator
+from distgpu.comm import Communicator, device_of
 
 _BUDGET = 0.08
 """Seconds of timed runs for one figure, if the least number of runs takes no longer."""
@@ -43,7 +43,7 @@ def optional(name: str) -> ModuleType | None:
 
 def cupy_of(comm: Communicator) -> Any:
     """CuPy, if the communicator's arrays are its own, or else None. The peers on a GPU all take those."""
-    return comm.xp if comm._device.library.name == "cupy" else None
+    return comm.xp if device_of(comm).library.name == "cupy" else None
 
 
 def measure(
@@ -57,7 +57,7 @@ def measure(
 
     Each run starts with an idle device and a barrier, and ends when the current stream is done.
     """
-    finish = comm._device.stream().synchronize
+    finish = device_of(comm).stream().synchronize
 
     def once() -> float:
         if before is not None:

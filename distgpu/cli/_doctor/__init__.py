@@ -23,8 +23,7 @@ from distgpu.cli._doctor._survey import survey
 from distgpu.cli._doctor._trials import try_operations
 from distgpu.cli._doctor._tune import tune
 from distgpu.cli._output import launcher_rank
-from distgpu.comm import Communicator, _launcher
-from distgpu.comm._objects import broadcast_object
+from distgpu.comm import Communicator, broadcast_object, world_size
 
 _TUNING_PATIENCE = 10
 """Tuning may take this many times as long as another small job."""
@@ -80,7 +79,7 @@ class _Report:
 
 
 def run(args: argparse.Namespace) -> int:
-    report = _alone(args) if _launcher.world_size() is None else _launched(args)
+    report = _alone(args) if world_size() is None else _launched(args)
     if report is None:
         # A launcher ends the job when the first rank fails, perhaps before rank 0 has spoken.
         return 0
@@ -106,7 +105,7 @@ def _launched(args: argparse.Namespace) -> _Report | None:
     report = _Report(survey(args.backend))
     report.findings = of_survey(report.job, launched=True)
     if "ranks" not in report.job:
-        _, started = _launcher.world_size() or ("", 1)
+        _, started = world_size() or ("", 1)
         if report.job.get("world") == 1 < started:
             report.findings = [separate_worlds("the launcher", started, report.job)]
             with contextlib.suppress(distgpu.Error):

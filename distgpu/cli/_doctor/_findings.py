@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from distgpu.cli._output import counted
-from distgpu.comm._wording import name_ranks
+from distgpu.comm import name_ranks
 
 Rank = dict[str, Any]
 

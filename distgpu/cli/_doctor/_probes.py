@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 import distgpu
-from distgpu.backends._arrays import view
-from distgpu.comm import Communicator
-from distgpu.comm._mpi import MPI
+from distgpu.backends import view
+from distgpu.comm import MPI, Communicator, device_of
 
 Rows = np.ndarray[Any, Any]
 
@@ -66,7 +65,7 @@ def pointer(array: Any) -> Any:
 
 
 def _by_mpi(comm: Communicator, call: str, x: Any, out: Any) -> Any:
-    comm._device.stream().synchronize()
+    device_of(comm).stream().synchronize()
     source, target, (after, before) = pointer(x), pointer(out), _neighbours(comm)
     if call == "sendrecv":
         comm.mpi.Sendrecv(source, after, 0, target, before)

@@ -13,12 +13,19 @@ from typing import Any
 import numpy as np
 
 import distgpu
-from distgpu.backends._registry import unused_gpus, visible_devices
-from distgpu.comm import Communicator, _launcher
-from distgpu.comm._mpi import MPI, library_name
-from distgpu.comm._objects import allgather_objects
-from distgpu.comm._report import describe
-from distgpu.kernel._cache import cache_error
+from distgpu.backends import unused_gpus, visible_devices
+from distgpu.comm import (
+    MPI,
+    Communicator,
+    allgather_objects,
+    cores,
+    describe,
+    device_of,
+    library_name,
+    peers_of,
+    world_size,
+)
+from distgpu.kernel import cache_error
 
 SQUARES = distgpu.Kernel("int* x", "x[i] = i * i;", name="squares")
 
@@ -43,8 +50,8 @@ def survey(backend: str) -> dict[str, Any]:
             comm = distgpu.init(backend)
         job = describe(comm)
         job["warnings"] = [str(w.message) for w in caught if w.category is RuntimeWarning]
-        job["tuned"] = bool(comm._peers.routes.tuned.get(comm._device))
-        job["forced_route"] = comm._peers.routes.forced
+        job["tuned"] = bool(peers_of(comm).routes.tuned.get(device_of(comm)))
+        job["forced_route"] = peers_of(comm).routes.forced
         for rank, more in zip(job["ranks"], allgather_objects(comm, _this_rank(comm)), strict=True):
             rank.update(more)
     except distgpu.Error as error:
@@ -70,7 +77,7 @@ def _library_path(mapped_files: str) -> str | None:
 def _library_of_another_family() -> dict[str, Any] | None:
     """Some libraries abort as they start under the other family's launcher, so a child asks beforehand."""
     by_open_mpi, by_hydra = "OMPI_COMM_WORLD_SIZE" in os.environ, "MPI_LOCALNRANKS" in os.environ
-    if by_open_mpi == by_hydra or (_launcher.world_size() or ("", 1))[1] == 1:
+    if by_open_mpi == by_hydra or (world_size() or ("", 1))[1] == 1:
         return None
     child = subprocess.run([sys.executable, "-c", _ASK_LIBRARY], capture_output=True, text=True)
     name, _, mapped_files = child.stdout.partition("\n")
@@ -81,12 +88,12 @@ def _library_of_another_family() -> dict[str, Any] | None:
 
 def _this_rank(comm: Communicator) -> dict[str, Any]:
     return {
-        "cores": sorted(_launcher.cores()),
+        "cores": sorted(cores()),
         "visible_devices": visible_devices(comm.backend),
-        "unused_gpus": unused_gpus() if comm._device.host_readable else [],
+        "unused_gpus": unused_gpus() if device_of(comm).host_readable else [],
         "cache_error": cache_error(),
         "kernel_error": _kernel_error(comm.zeros(3, "int32")),
-        "host_kernel_error": None if comm._device.is_host else _kernel_error(np.zeros(3, "int32")),
+        "host_kernel_error": None if device_of(comm).is_host else _kernel_error(np.zeros(3, "int32")),
     }
 
 

@@ -7,9 +7,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from distgpu._errors import Error
-from distgpu.comm import Communicator, _nccl, _site
-from distgpu.comm._objects import allgather_objects, broadcast_object
-from distgpu.comm._routes import MOVING, REDUCING
+from distgpu.comm import (
+    MOVING,
+    REDUCING,
+    ROUTES,
+    Communicator,
+    allgather_objects,
+    broadcast_object,
+    device_of,
+    peers_of,
+    save_site,
+    site_name,
+    try_across_nodes,
+)
 
 # No rank knows the size of an alltoall before it chooses the route.
 _TUNABLE = tuple(name for name in (*REDUCING, *MOVING) if name != "alltoall")
@@ -43,29 +53,28 @@ def _measure(
     from distgpu.cli._bench._timing import measure
 
     seconds: dict[int, dict[str, float]] = {}
-    nbytes, setting = smallest, comm._peers.routes.forced
+    nbytes, setting = smallest, peers_of(comm).routes.forced
     try:
         while nbytes <= max(largest, _SMALLEST):
             call, times = Case(comm, name, nbytes).ours(), seconds.setdefault(nbytes, {})
             for route in routes:
-                comm._peers.routes.forced = route
-                comm._plans.clear()
+                peers_of(comm).routes.forced = route
+                peers_of(comm).plans.clear()
                 times[route] = measure(comm, call, repeats=21 if nbytes < _LARGE else 5)
             nbytes *= _GROWTH
     finally:
-        comm._peers.routes.forced = setting
-        comm._plans.clear()
+        peers_of(comm).routes.forced = setting
+        peers_of(comm).plans.clear()
     return seconds
 
 
 def _nccl_is_faster(comm: Communicator, largest: int) -> bool | None:
     """At the largest allreduce, where a slow network shows. None if the question does not arise here."""
-    peers = comm._peers
-    if peers.no_nccl == _nccl.ACROSS_NODES:
-        peers.no_nccl = _nccl.connect(peers, comm._device)
-    if not peers.nccl or sum(allgather_objects(comm, comm.local_rank == 0)) == 1:
+    peers = peers_of(comm)
+    try_across_nodes(peers)
+    if peers.obstacles["nccl"] or sum(allgather_objects(comm, comm.local_rank == 0)) == 1:
         return None
-    rival = "composed" if peers.routes.awareness(comm._device).aware else "staged"
+    rival = "composed" if peers.routes.awareness(device_of(comm)).aware else "staged"
     size = max(largest, _SMALLEST)
     times = _measure(comm, "allreduce", ["nccl", rival], size, smallest=size)[size]
     return broadcast_object(comm, times["nccl"] < times[rival])  # type: ignore[no-any-return]
@@ -73,7 +82,7 @@ def _nccl_is_faster(comm: Communicator, largest: int) -> bool | None:
 
 def tune(comm: Communicator, names: Sequence[str], unsafe: Sequence[str], largest: int) -> dict[str, Any]:
     """Tune the collectives among `names`. MPI's own call is not tried for the `unsafe`. Collective."""
-    device, known = comm._device, comm._peers.routes
+    device, known = device_of(comm), peers_of(comm).routes
     names = [name for name in _TUNABLE if name in names]
     if comm.size == 1:
         return {"skipped": "one rank sends nothing"}
@@ -87,12 +96,10 @@ def tune(comm: Communicator, names: Sequence[str], unsafe: Sequence[str], larges
     seconds = {}
     for name in names:
         barred = {"direct": name in unsafe, "staged": device.is_host}
-        seconds[name] = _measure(
-            comm, name, [route for route in _site.ROUTES if not barred.get(route)], largest
-        )
+        seconds[name] = _measure(comm, name, [route for route in ROUTES if not barred.get(route)], largest)
     found = {name: crossovers(times) for name, times in seconds.items()}
     result: dict[str, Any] = {
-        "site": _site.site_name(device, known.shared),
+        "site": site_name(device, known.shared),
         "crossovers": found,
         "seconds": seconds,
         "nccl_across_nodes": nccl,
@@ -100,7 +107,7 @@ def tune(comm: Communicator, names: Sequence[str], unsafe: Sequence[str], larges
     if comm.rank == 0:
         try:
             trusted = known.nccl_across_nodes if nccl is None else nccl
-            result["file"] = str(_site.save(result["site"], known.tuned.get(device, {}) | found, trusted))
+            result["file"] = str(save_site(result["site"], known.tuned.get(device, {}) | found, trusted))
         except Error as error:
             result["error"] = str(error)
     return broadcast_object(comm, result)  # type: ignore[no-any-return]

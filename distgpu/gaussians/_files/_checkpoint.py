@@ -12,16 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import BadValue, as_path
-from distgpu.array._shared_file import SharedFile, shared_file
-from distgpu.array._shared_source import shared_source
-from distgpu.array._source import Source
-from distgpu.array._suffixes import warn_of_name
-from distgpu.backends._arrays import on_host
-from distgpu.backends._buffer import Buffer
-from distgpu.backends._host import HOST
-from distgpu.comm._agreement import agreed
-from distgpu.comm._objects import allgather_objects, broadcast_object
-from distgpu.comm._shares import even_share
+from distgpu.backends import HOST, Buffer, on_host
+from distgpu.comm import allgather_objects, broadcast_object, collectively, even_share
+from distgpu.files import SharedFile, Source, shared_file, shared_source, warn_of_name
 from distgpu.gaussians._files._checkpoint_header import Contents, Table, compose_head, parse_head
 from distgpu.gaussians._files._checksum import joined_crc
 from distgpu.gaussians._files._fields import Arrays
@@ -42,7 +35,7 @@ def write_checkpoint(
     meta: Any = None,
 ) -> None:
     """Save every rank's rows, in rank order. Collective. Off rank 0, `meta` is rank 0's or None."""
-    with agreed(comm, "save_checkpoint") as facts:
+    with collectively(comm, "save_checkpoint") as facts:
         facts["path"] = path = as_path(path)
         facts["origin"] = (origin or Origin()).point()
         buffers = field_buffers(fields)
@@ -57,7 +50,7 @@ def write_checkpoint(
             raise BadValue("save_checkpoint: meta contains itself, or is nested too deeply") from None
     described, origin, stored = broadcast_object(comm, (described, origin, mine))
     counts = allgather_objects(comm, buffers["means"].shape[0])
-    with agreed(comm, "save_checkpoint"):
+    with collectively(comm, "save_checkpoint"):
         if mine is not None and json.dumps(mine, sort_keys=True) != json.dumps(stored, sort_keys=True):
             raise BadValue(
                 "save_checkpoint: ranks disagree on meta; only rank 0's is saved, so pass None elsewhere"
@@ -67,7 +60,7 @@ def write_checkpoint(
 
     first = sum(counts[: comm.rank])
     with shared_file(comm, path, contents.size) as file:
-        with agreed(comm, "save_checkpoint"):
+        with collectively(comm, "save_checkpoint"):
             crcs = [_write_rows(file, table, buffers[table.name], first) for table in contents.tables]
         checksums = _checksums(comm, contents, crcs, counts[comm.rank])
         if comm.rank == 0:
@@ -78,14 +71,14 @@ def write_checkpoint(
 def read_checkpoint(comm: Communicator, path: str | os.PathLike[str]) -> tuple[Arrays, Origin, Any]:
     """This rank's rows, cut as `numpy.array_split` cuts; the scene's origin; and `meta`. Collective."""
     with shared_source(comm, "load_checkpoint", path) as source:
-        with agreed(comm, "load_checkpoint"):
+        with collectively(comm, "load_checkpoint"):
             contents = parse_head(source)
             rows = even_share(contents.count, comm.rank, comm.size)
             arrays = {t.name: HOST.array((len(rows), *t.shape), t.dtype) for t in contents.tables}
             crcs = [_read_rows(source, table, arrays[table.name], rows.start) for table in contents.tables]
             expected = np.frombuffer(source.read(contents.checksums, source.size), "<u4")
         found = _checksums(comm, contents, crcs, len(rows))
-        with agreed(comm, "load_checkpoint"):
+        with collectively(comm, "load_checkpoint"):
             if damaged := [contents.tables[number].name for number in np.flatnonzero(found != expected)]:
                 raise source.error(f"damaged: the checksum is wrong for {', '.join(damaged)}")
     return arrays, contents.origin, contents.meta

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from distgpu.array._source import Source
+from distgpu.files import Source
 from distgpu.gaussians._files._fields import MAIN_FIELDS
 from distgpu.gaussians._files._formats import CHECKPOINT_MAGIC
 from distgpu.gaussians._files._origin import Origin

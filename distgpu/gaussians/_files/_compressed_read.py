@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from distgpu.array._source import Source
+from distgpu.files import Source
 from distgpu.gaussians._files._columns import Columns
 from distgpu.gaussians._files._fields import MAIN_FIELDS, SH0, Arrays, Field, sh_rest
 from distgpu.gaussians._files._pieces import Pieces

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from distgpu.array._shared_file import Part
-from distgpu.comm._agreement import agreed
-from distgpu.comm._objects import allgather_objects
+from distgpu.comm import allgather_objects, collectively
+from distgpu.files import Part
 from distgpu.gaussians._files._compressed_read import CHUNK_ROWS, COLOUR, POSITION, SCALE, WORDS
 from distgpu.gaussians._files._fields import FLOAT32, Field
 from distgpu.gaussians._files._origin import Origin
@@ -32,7 +31,7 @@ _KEPT = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])
 def chunk_bounds(comm: Communicator, share: Share, layout: list[Field]) -> NDArray[np.float32]:
     """The least and greatest `_values` of each chunk with rows on this rank: (chunks, 2, 9). Collective."""
     chunks = _chunks(share.rows)
-    with agreed(comm, "save"):
+    with collectively(comm, "save"):
         # The greatest are kept as the least of the negated values. NaN stands for none yet.
         least = np.full((len(chunks), 2, 9), np.nan, np.float32)
         for rows, arrays in share.pieces([field for field in layout if field.name != "shN"]):

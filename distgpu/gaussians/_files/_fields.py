@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from distgpu.backends._dtypes import as_dtype
-from distgpu.backends._host import HOST
+from distgpu.backends import HOST, as_dtype
 from distgpu.gaussians._files._ply_header import TYPE_NAMES
 
 Arrays = dict[str, NDArray[Any]]

@@ -8,7 +8,7 @@ from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from typing import Literal
 
 from distgpu._errors import BadValue
-from distgpu.array._source import Source
+from distgpu.files import Source
 
 CHECKPOINT_MAGIC = b"\x89DGCKPT\n"
 

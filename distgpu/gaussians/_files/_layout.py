@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from distgpu._errors import BadType, BadValue
-from distgpu.backends._buffer import Buffer
-from distgpu.backends._dtypes import as_dtype, number_kind
+from distgpu.backends import Buffer, as_dtype, number_kind
 from distgpu.gaussians._files import _fields
 from distgpu.gaussians._files._fields import MAIN_FIELDS, SH0, SH_COUNTS, USUAL_ORDER, Field
 from distgpu.gaussians._files._origin import Origin

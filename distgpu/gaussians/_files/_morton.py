@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from distgpu.backends._arrays import on_host, view
-from distgpu.backends._buffer import Buffer
-from distgpu.comm._agreement import agreed
+from distgpu.backends import Buffer, on_host, view
+from distgpu.comm import collectively
 from distgpu.gaussians._files._pieces import pieces
 from distgpu.gaussians._files._quantised import level_of
 
@@ -26,7 +25,7 @@ _SPREAD = np.array([sum((byte >> bit & 1) << 3 * bit for bit in range(8)) for by
 def in_morton_order(comm: Communicator, buffers: Mapping[str, Buffer]) -> dict[str, Buffer]:
     """A sorted copy on the host, by a sample sort. Rows in one cell keep their order. Collective."""
     keys = _keys(comm, buffers["means"])
-    with agreed(comm, "save"):
+    with collectively(comm, "save"):
         outgoing = np.argsort(keys, kind="stable")
         keys = keys[outgoing]
     stride = int(comm.allreduce(len(keys))) // (_SAMPLES_PER_RANK * comm.size) + 1
@@ -37,16 +36,16 @@ def in_morton_order(comm: Communicator, buffers: Mapping[str, Buffer]) -> dict[s
     incoming = np.argsort(comm.alltoall(keys, counts=counts), kind="stable")
     result = {}
     for name in sorted(buffers):
-        with agreed(comm, "save"):
+        with collectively(comm, "save"):
             rows = on_host(buffers[name])[outgoing]
         rows = comm.alltoall(rows, counts=counts)
-        with agreed(comm, "save"):
+        with collectively(comm, "save"):
             result[name] = view(rows[incoming])
     return result
 
 
 def _keys(comm: Communicator, buffer: Buffer) -> NDArray[np.uint64]:
-    with agreed(comm, "save"):
+    with collectively(comm, "save"):
         means = on_host(buffer).reshape(-1, 3)
         finite = np.isfinite(means)
         ends = [

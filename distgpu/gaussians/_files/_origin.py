@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from distgpu._errors import BadType, BadValue
-from distgpu.backends._arrays import to_numpy
+from distgpu.backends import to_numpy
 
 Point = tuple[float, float, float]
 

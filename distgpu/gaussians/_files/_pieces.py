@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from distgpu.array._source import Source
+from distgpu.files import Source
 
 # Rows are taken apart column by column, which is fast only while they stay in the processor's cache.
 PIECE_BYTES = 1 << 20

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from distgpu._errors import BadType
-from distgpu.array._stored_dtypes import describe, described
+from distgpu.files import describe, described
 
 
 def to_json(value: Any, where: str) -> Any:

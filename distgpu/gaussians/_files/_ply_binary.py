@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from distgpu.array._source import Source
+from distgpu.files import Source
 from distgpu.gaussians._files._pieces import Pieces, read_records
 from distgpu.gaussians._files._ply_header import Element, Header
 

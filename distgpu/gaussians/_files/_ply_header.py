@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from distgpu.array._source import Source
+from distgpu.files import Source
 
 HEADER_LIMIT = 1 << 20
 

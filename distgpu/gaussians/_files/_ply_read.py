@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from distgpu.array._source import Source
+from distgpu.files import Source
 from distgpu.gaussians._files import _fields
 from distgpu.gaussians._files._fields import MAIN_FIELDS, SH0, SH_COUNTS, Field
 from distgpu.gaussians._files._ply_header import Element, Header

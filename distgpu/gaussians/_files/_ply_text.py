@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from distgpu.array._source import Source
+from distgpu.files import Source
 from distgpu.gaussians._files._pieces import PIECE_BYTES, Pieces
 from distgpu.gaussians._files._ply_header import Element, Header
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from distgpu._errors import BadValue
-from distgpu.array._shared_file import Part
+from distgpu.files import Part
 from distgpu.gaussians._files._columns import Columns
 from distgpu.gaussians._files._fields import Field, compose_note
 from distgpu.gaussians._files._layout import property_types

@@ -5,11 +5,8 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
-from distgpu.array._shared_source import shared_source
-from distgpu.array._source import Source
-from distgpu.comm._agreement import agreed
-from distgpu.comm._objects import allgather_objects
-from distgpu.comm._shares import even_share
+from distgpu.comm import allgather_objects, collectively, device_of, even_share
+from distgpu.files import Source, shared_source
 from distgpu.gaussians._files._columns import Columns
 from distgpu.gaussians._files._compressed_read import compressed_fields, decode_compressed, is_compressed
 from distgpu.gaussians._files._fields import MEANS, Arrays, Field, allocate, is_note
@@ -33,15 +30,15 @@ def read_scene(comm: Communicator, path: str | os.PathLike[str], centre: Any = N
     `sh0` (n, 1, 3) and `shN` (n, K, 3), and one for each other property. `centre` is the `origin` of
     `Gaussians.load`.
     """
-    with agreed(comm, "load") as facts:
+    with collectively(comm, "load") as facts:
         facts["origin"] = wanted = as_wanted(centre)
     means = MEANS if wanted is None else WIDE_MEANS
     with shared_source(comm, "load", path) as source:
-        with agreed(comm, "load"):
+        with collectively(comm, "load"):
             header = parse_header(source) if input_format(source) == "ply" else None
             if header is None:
                 rows = even_share(splat_count(source), comm.rank, comm.size)
-                arrays, origin = read_splat(comm._device, source, rows, means), Origin()
+                arrays, origin = read_splat(device_of(comm), source, rows, means), Origin()
         if header is not None:
             arrays, origin = _read_ply(comm, source, header, means)
     if arrays["means"].dtype != MEANS.dtype:
@@ -50,7 +47,7 @@ def read_scene(comm: Communicator, path: str | os.PathLike[str], centre: Any = N
 
 
 def _read_ply(comm: Communicator, source: Source, header: Header, means: Field) -> tuple[Arrays, Origin]:
-    with agreed(comm, "load"):
+    with collectively(comm, "load"):
         _check_elements(source, header)
         compressed = is_compressed(header)
         fields = (compressed_fields if compressed else plain_fields)(source, header)
@@ -66,7 +63,7 @@ def _read_ply(comm: Communicator, source: Source, header: Header, means: Field) 
     counts = allgather_objects(comm, lines) if header.is_text else []
 
     rows = even_share(vertex.count, comm.rank, comm.size)
-    with agreed(comm, "load"):
+    with collectively(comm, "load"):
         body = TextBody(source, header, counts) if header.is_text else BinaryBody(source, header)
         pieces = body.records(vertex, rows)
         arrays = allocate(fields, len(rows))

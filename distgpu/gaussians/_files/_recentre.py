@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import BadValue, warn
-from distgpu.comm._agreement import agreed
+from distgpu.comm import collectively
 from distgpu.gaussians._files._fields import MEANS, Arrays, allocate
 from distgpu.gaussians._files._origin import Origin, Point, as_point
 from distgpu.gaussians._files._pieces import pieces
@@ -45,7 +45,7 @@ def recentre(comm: Communicator, path: str, arrays: Arrays, origin: Origin, want
     """
     wide, former = arrays["means"], np.array(origin.point())
     low, high = _bounds(comm, wide)
-    with agreed(comm, "load"), np.errstate(over="ignore", invalid="ignore"):
+    with collectively(comm, "load"), np.errstate(over="ignore", invalid="ignore"):
         if wanted is not None:
             origin = origin.at(as_point(former + (low / 2 + high / 2)) if wanted == "auto" else wanted)
         shift, harmless = origin.point() - former, min(_ABSOLUTE, _OF_EXTENT * (high - low).max())
@@ -64,14 +64,14 @@ def recentre(comm: Communicator, path: str, arrays: Arrays, origin: Origin, want
         cure = 'pass origin="auto" (or --origin auto) to subtract the middle of the scene first'
         if wanted is not None:
             cure = "choose an origin nearer to most of them, or cut the scene into tiles"
-        with agreed(comm, "load"):
+        with collectively(comm, "load"):
             warn(f"{path}: float32 cannot hold the coordinates, so means move by up to {worst:.2g}; {cure}")
     return origin
 
 
 def _bounds(comm: Communicator, means: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """The corners of the box around all ranks' finite means, or zeros if there are none. Collective."""
-    with agreed(comm, "load"):
+    with collectively(comm, "load"):
         ends = np.full((2, 3), np.inf)
         for place in pieces(len(means), 3 * means.itemsize):
             finite = means[place][np.isfinite(means[place]).all(axis=1)]

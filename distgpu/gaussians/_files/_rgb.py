@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from distgpu.backends._buffer import Buffer
-from distgpu.backends._dtypes import as_dtype, number_kind
+from distgpu.backends import Buffer, as_dtype, number_kind
 from distgpu.gaussians._files._fields import Arrays, Field
 
 RGB = ("red", "green", "blue")

@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import BadValue
-from distgpu.array._shared_file import Part
-from distgpu.backends._arrays import on_host, view
-from distgpu.backends._buffer import Buffer
-from distgpu.comm._objects import allgather_objects
+from distgpu.backends import Buffer, on_host, view
+from distgpu.comm import allgather_objects
+from distgpu.files import Part
 from distgpu.gaussians._files._fields import MAIN_FIELDS, Arrays, Field
 from distgpu.gaussians._files._pieces import pieces
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import warn
-from distgpu.comm._agreement import agreed
+from distgpu.comm import collectively
 from distgpu.gaussians._files._compressed_write import LOG_SCALE_LIMIT, chunk_bounds, position_errors
 from distgpu.gaussians._files._fields import MAIN_FIELDS
 from distgpu.gaussians._files._morton import in_morton_order
@@ -34,7 +34,7 @@ def warn_of_smear(comm: Communicator, path: str, share: Share, bounds: NDArray[A
     ordered = share_of(comm, in_morton_order(comm, {field.name: share.buffers[field.name] for field in main}))
     least = _smear(comm, ordered, chunk_bounds(comm, ordered, main))
     if smear > _WORTH_SORTING * least:
-        with agreed(comm, "save"):
+        with collectively(comm, "save"):
             warn(
                 f"{path}: rows in this order smear the scene, since a typical Gaussian moves by "
                 f"{smear:.0%} of its size; with sort=True (or --sort) it would be {least:.0%}"
@@ -44,7 +44,7 @@ def warn_of_smear(comm: Communicator, path: str, share: Share, bounds: NDArray[A
 def _smear(comm: Communicator, share: Share, bounds: NDArray[Any]) -> float:
     """How far a typical row moves, over its longest axis. Rows count by opacity, and none outweighs many."""
     sums = np.zeros(2, np.int64)
-    with agreed(comm, "save"), np.errstate(all="ignore"):
+    with collectively(comm, "save"), np.errstate(all="ignore"):
         for rows, arrays in share.pieces(MAIN_FIELDS):
             x, y, z = arrays["log_scales"].T
             sizes = np.exp(np.maximum(np.maximum(x, y), np.maximum(z, -LOG_SCALE_LIMIT)))

@@ -9,15 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import BadValue
-from distgpu.array._shared_file import Part
-from distgpu.array._source import Source
-from distgpu.backends._arrays import as_array, to_numpy
-from distgpu.backends._device import Device
+from distgpu.backends import Device, as_array, to_numpy
+from distgpu.files import Part, Source
 from distgpu.gaussians._files._fields import FLOAT32, MAIN_FIELDS, SH0, Arrays, Field, allocate, sh_rest
 from distgpu.gaussians._files._pieces import read_records
 from distgpu.gaussians._files._quantised import Visible, level_of, logit_of, sh0_of
 from distgpu.gaussians._files._share import Encoded, Share
-from distgpu.kernel._kernel import Kernel
+from distgpu.kernel import Kernel
 
 _ROW = np.dtype([("mean", "<f4", 3), ("scale", "<f4", 3), ("rgba", "u1", 4), ("quat", "u1", 4)])
 

@@ -10,11 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import as_path, warn
-from distgpu.array._shared_file import check_writable, shared_file
-from distgpu.array._suffixes import warn_of_name
-from distgpu.backends._arrays import on_host
-from distgpu.comm._agreement import agreed
-from distgpu.comm._objects import broadcast_object
+from distgpu.backends import on_host
+from distgpu.comm import broadcast_object, collectively, device_of
+from distgpu.files import check_writable, shared_file, warn_of_name
 from distgpu.gaussians._files._compressed_write import chunk_bounds, encode_compressed
 from distgpu.gaussians._files._fields import Field
 from distgpu.gaussians._files._formats import output_format
@@ -48,12 +46,12 @@ def write_scene(
     Rows go in rank order, or with `sort` in Morton order. With the `origin` of a load, the file gets its
     comments and its order of properties.
     """
-    with agreed(comm, "save", sort=bool(sort)) as facts:
+    with collectively(comm, "save", sort=bool(sort)) as facts:
         facts["path"] = path = as_path(path)
         facts["origin"] = (origin or Origin()).point()
         kind = output_format(path)
     origin = broadcast_object(comm, origin) or Origin()
-    with agreed(comm, "save") as facts:
+    with collectively(comm, "save") as facts:
         buffers = field_buffers(fields)
         standard = standard_layout(buffers)
         extra = extra_layout(buffers, origin) if kind == "ply" else rgb_layout(buffers)
@@ -68,11 +66,11 @@ def write_scene(
         bounds = chunk_bounds(comm, share, standard + extra)
         if not sort:
             warn_of_smear(comm, path, share, bounds)
-    with agreed(comm, "save"):
+    with collectively(comm, "save"):
         if kind == "compressed":
             encoded = encode_compressed(share, standard + extra, bounds, origin)
         elif kind == "splat":
-            encoded = encode_splat(comm._device, share, standard + extra)
+            encoded = encode_splat(device_of(comm), share, standard + extra)
         else:
             encoded = encode_plain(share, standard, extra, origin)
             warn_of_name(path, "a PLY scene", ".ply")
@@ -84,11 +82,11 @@ def write_scene(
 
 
 def _warn_of_glare(comm: Communicator, path: str, share: Share, rgb: list[Field]) -> None:
-    with agreed(comm, "save"):
+    with collectively(comm, "save"):
         pieces = (rgb_colours(arrays).max(axis=1) for _, arrays in share.pieces(rgb))
         glaring = sum(int(np.count_nonzero(brightest > _BRIGHTEST)) for brightest in pieces)
     if 10 * int(comm.allreduce(glaring)) > share.total:
-        with agreed(comm, "save"):
+        with collectively(comm, "save"):
             warn(
                 f"{path}: red, green and blue lie far beyond white, which is 1 for floats, 65535 for uint16 "
                 "and 255 for other integers; scale them"
@@ -97,7 +95,7 @@ def _warn_of_glare(comm: Communicator, path: str, share: Share, rgb: list[Field]
 
 def check_output(comm: Communicator, path: str) -> None:
     """Raise now, before long work, if no scene can be saved as `path`. Collective."""
-    with agreed(comm, "save", path=path):
+    with collectively(comm, "save", path=path):
         output_format(as_path(path))
     check_writable(comm, path)
 

@@ -1,0 +1,43 @@
+"""Checks of the plain arguments that many calls take."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from distgpu._errors import BadType, BadValue
+
+
+class BadAxis(BadValue, np.exceptions.AxisError):
+    """Caught as NumPy's error too."""
+
+
+def integer(value: Any, name: str, least: int | None = None, most: int | None = None) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise BadType(f"{name} must be an integer, not {value!r:.40}") from None
+    if least is not None and not least <= number <= (number if most is None else most):
+        bounds = f"at least {least}" if most is None else f"from {least} to {most}"
+        raise BadValue(f"{name} must be {bounds}, not {number}")
+    return number
+
+
+def as_flag(value: Any, name: str) -> bool:
+    if isinstance(value, int | np.integer | np.bool_) and value in (0, 1):
+        return bool(value)
+    raise BadType(f"{name} must be True or False, not {value!r}")
+
+
+def as_axis(axis: Any, ndim: int) -> int:
+    number = integer(axis, "axis")
+    if not -ndim <= number < ndim:
+        raise BadAxis(f"axis {number} is out of range for an array of {ndim} dimensions")
+    return number % ndim
+
+
+def expect(name: str, value: Any, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise BadType(f"{name} must be a {kind.__name__}, not {type(value).__name__}")

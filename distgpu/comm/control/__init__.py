@@ -1,0 +1,1 @@
+"""Agreement, progress and failure: what keeps the ranks in step."""

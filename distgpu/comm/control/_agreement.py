@@ -1,0 +1,179 @@
+"""The check that all ranks make the same call, and that it failed on none.
+
+The ranks add up a fingerprint of two 64-bit words. For a value that all must share, each contributes its
+hash, and rank 0 subtracts P times its own, so the sum is zero if they agree. A rank that failed contributes
+noise. The first word covers the call. The second covers its terms: counts and shapes that a rank may have
+guessed from the last such call. Only when the sum is not zero do the ranks exchange words.
+"""
+
+from __future__ import annotations
+
+import builtins
+import hashlib
+import struct
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, NamedTuple
+
+from distgpu import _errors
+from distgpu._errors import Error, MismatchError, also
+from distgpu.comm._mpi import MPI
+from distgpu.comm.control._objects import allgathering
+from distgpu.comm.control._progress import Channel, advance
+from distgpu.comm.control._watchdog import agreement
+from distgpu.comm.control._wording import by_value, name_ranks
+from distgpu.plan import Awaited, Claim, Task
+
+AGREED = bytes(16)
+CLOSING = "exited or closed the communicator"
+"""The name of a rank's last call."""
+
+_MOST_NAMED = 6
+"""Differences in one error."""
+
+
+def digest(*values: Any) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(values).encode(), digest_size=8).digest(), "little")
+
+
+class _Account(NamedTuple):
+    name: str
+    facts: dict[str, str]
+    failure: str | None
+    kind: str
+
+
+def _kind(error: Exception) -> str:
+    """The name of the class, among ours and the OSErrors, that the other ranks should raise too."""
+    for kind in type(error).__mro__:
+        ours = kind is not Error and getattr(_errors, kind.__name__, None) is kind
+        if ours or (kind.__module__ == "builtins" and issubclass(kind, OSError)):
+            return kind.__name__
+    return "MismatchError"
+
+
+def _blame(name: str, accounts: list[_Account], own: Exception | None) -> Exception:
+    if left := [rank for rank, account in enumerate(accounts) if account.name == CLOSING]:
+        return MismatchError(f"{name}: {name_ranks(left)} {CLOSING}")
+    if len({account.name for account in accounts}) > 1:
+        calls = by_value({rank: account.name for rank, account in enumerate(accounts)})
+        return MismatchError(f"ranks make different calls: {', '.join(' on '.join(call) for call in calls)}")
+    if failures := {rank: one.failure for rank, one in enumerate(accounts) if one.failure is not None}:
+        reasons = by_value(failures)
+        if own is not None and len(failures) == len(accounts) and len(reasons) == 1:
+            return own
+        kind = accounts[min(failures)].kind
+        listed = "; ".join(f"on {ranks}: {reason.removeprefix(name + ': ')}" for reason, ranks in reasons)
+        error = also(MismatchError, getattr(_errors, kind, None) or getattr(builtins, kind))
+        blamed = error(f"{name} failed {listed}")
+        blamed.__cause__ = own
+        return blamed
+    differences = []
+    for key in dict.fromkeys(key for account in accounts for key in account.facts):
+        values = by_value({rank: account.facts.get(key, "none") for rank, account in enumerate(accounts)})
+        if len(values) > 1:
+            differences.append(f"{key}: {', '.join(' on '.join(value) for value in values)}")
+    named = "; and on ".join(differences[:_MOST_NAMED])
+    return MismatchError(f"{name}: ranks disagree on {named or 'the type of an argument'}")
+
+
+def _arrival() -> Awaited:
+    return agreement
+
+
+class Agreement(Channel):
+    """A channel whose ranks compare their calls."""
+
+    def __init__(self, mpi: MPI.Intracomm, timeout: float | None) -> None:
+        super().__init__(mpi, timeout)
+        self.check = True
+        self.control = mpi
+        """For agreements. With the check off it is another duplicate, so that they never meet data."""
+        self.checksum = bytearray(16)
+        self._landing: list[Any] = [self.checksum, MPI.UINT64_T]
+        self.posted: tuple[object, MPI.Request] = None, MPI.REQUEST_NULL
+        """The last fingerprint, which MPI reads and mpi4py does not keep alive, and its sum's request."""
+
+    def summand(self, *values: Any) -> int:
+        """This rank's part of a sum that is zero if every rank has these values."""
+        return digest(*values) * (1 if self.rank else 1 - self.size)
+
+    def _fingerprint(self, claim: Claim, failed: bool) -> list[Any]:
+        call = (
+            digest("failed", self.rank) if failed else self.summand(claim.name, sorted(claim.facts.items()))
+        )
+        terms = digest("unknown", self.rank) if claim.terms is None else claim.terms
+        return [struct.pack("QQ", call % (1 << 64), terms % (1 << 64)), MPI.UINT64_T]
+
+    def post(self, claim: Claim, failed: bool = False) -> MPI.Request:
+        """Start the sum, which arrives in `checksum`."""
+        if claim.fingerprint is None:
+            claim.fingerprint = self._fingerprint(claim, failed)
+        self.watchdog.arrivals += 1
+        self.posted = claim, (request := self.control.Iallreduce(claim.fingerprint, self._landing))
+        return request
+
+    def agree(self, claim: Claim, error: Exception | None = None) -> bool:
+        """Raise on every rank unless all have this claim and no error. Says whether the terms hold too."""
+        if self.size == 1:
+            return _alone(claim, error)
+        if self.queue:
+            self.enter()
+        self.wait_until(self.post(claim, error is not None).Test, claim.name, _arrival)
+        if self.checksum == AGREED:
+            return True
+        if any(self.checksum[:8]):
+            raise self.finish(self.explain_mismatch(claim, error), claim.name)
+        return False
+
+    def agreeing(self, claim: Claim, error: Exception | None = None) -> Task[bool]:
+        """`agree`, for a request whose turn it is."""
+        if self.size == 1:
+            return _alone(claim, error)
+        request = self.post(claim, error is not None)
+        while not request.Test():
+            yield agreement
+        if self.checksum != AGREED and any(self.checksum[:8]):
+            raise (yield from self.explain_mismatch(claim, error))
+        return self.checksum == AGREED
+
+    def explain_mismatch(self, claim: Claim, error: Exception | None = None) -> Task[Exception]:
+        """After a sum whose first word is not zero: the error that this rank raises."""
+        failure = None if error is None else str(error) if isinstance(error, Error) else repr(error)
+        told = {key: str(value) for key, value in claim.facts.items()}
+        account = _Account(claim.name, told, failure, "" if error is None else _kind(error))
+        return _blame(claim.name, (yield from allgathering(self.control, account)), error)
+
+    @contextmanager
+    def all_or_none(self, name: str, /, **facts: Any) -> Iterator[dict[str, Any]]:
+        with self:
+            self.enter()
+            failure = None
+            try:
+                yield facts
+            except Exception as error:
+                failure = error
+            self.agree(Claim(name, facts), failure)
+
+
+def _alone(claim: Claim, error: Exception | None) -> bool:
+    if error is not None:
+        raise error
+    return claim.terms == 0
+
+
+def collectively(comm: Any, name: str, /, **facts: Any) -> AbstractContextManager[dict[str, Any]]:
+    """A collective block that makes no communication itself, and may add to `facts`.
+
+    At its end every rank raises if any rank did, or if their facts differ. Facts are compared by `repr`.
+    """
+    return comm._peers.all_or_none(name, **facts)  # type: ignore[no-any-return]
+
+
+def collectively_if_checked(comm: Any, name: str, /, **facts: Any) -> AbstractContextManager[dict[str, Any]]:
+    """`collectively`, and at no cost on one rank or with DISTGPU_CHECK=0."""
+    if comm._peers.check and comm.size > 1:
+        return collectively(comm, name, **facts)
+    comm._peers.enter()
+    advance()
+    return nullcontext(facts)

@@ -1,0 +1,1 @@
+"""Starting MPI, and binding each rank to its device."""

@@ -1,0 +1,164 @@
+"""The nccl route: whether the ranks can take it, and its steps, which are queued on the stream."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from distgpu._errors import BadValue, Error
+from distgpu.backends import Device, Stream
+from distgpu.comm._mpi import MPI
+from distgpu.comm.transports._awareness import switch
+from distgpu.comm.transports._protocol import Job, Message
+from distgpu.plan import Bound, Region, Step
+
+if TYPE_CHECKING:
+    from distgpu.comm._peers import Peers
+
+_MOST_GROUPS = 8
+"""A group holds hundreds of MiB of device memory and lasts as long as the process. Further ones use MPI."""
+
+_groups: dict[tuple[Device, Any], list[tuple[Any, Peers]]] = {}
+"""For each set of processes: their groups, each with its latest user."""
+
+_ACROSS_NODES = (
+    "between nodes it may use TCP where MPI has a faster network: "
+    "set DISTGPU_NCCL=1, or let `distgpu doctor --tune` compare them"
+)
+
+_CALLS = {
+    "allreduce": "allReduce",
+    "reduce": "reduce",
+    "reduce_scatter": "reduceScatter",
+    "bcast": "broadcast",
+    "allgather": "allGather",
+}
+
+# Whether a NaN wins a minimum or maximum of floats is NCCL's own choice, so those are composed.
+_OPERATORS = {
+    **dict.fromkeys(("float32", "float64"), ("sum", "prod")),
+    **dict.fromkeys(("int32", "int64", "uint32", "uint64"), ("sum", "prod", "min", "max")),
+}
+
+
+class NcclTransport:
+    route, on_stream, stages, in_place = "nccl", True, False, True
+
+    def __init__(self, peers: Peers, group: Any, device: Device) -> None:
+        self.group, self._peers, self._device = group, peers, device
+
+    def cost(self, job: Job) -> int | None:
+        """Its first call to a rank waits for it, which an i-form must not. And only MPI's polled waits notice
+        a neighbour that has gone, so an exchange that no agreement precedes stays with those."""
+        forced = self._peers.routes.forced
+        wanted = forced == self.route or (forced is None and (job.collective or job.mode == "record"))
+        return 0 if wanted and job.device is self._device and job.mode != "start" else None
+
+    def exchange(self, sends: Sequence[Message], receives: Sequence[Message], tag: int) -> list[Step]:
+        calls = [
+            (name, region, region.nbytes, self.group.constant("uint8"), peer)
+            for name, messages in (("send", sends), ("recv", receives))
+            for peer, region in messages
+        ]
+        return [OnStream(self.group, [x for _, x in sends], [x for _, x in receives], calls)]
+
+    def collective(self, job: Job, x: Region, out: Region) -> list[Step] | None:
+        constant, name = self.group.constant, _CALLS.get(job.name)
+        if name is None or len(set(job.counts)) > 1:
+            return None
+        if not job.op:
+            x = out if job.name == "bcast" and self._peers.rank != job.root else x
+            numbers = [x.nbytes, constant("uint8")]
+        elif job.exact or job.op not in _OPERATORS.get(job.dtype.name, ()):
+            return None
+        else:
+            numbers = [out.size if job.counts else x.size, constant(job.dtype.name), constant(job.op)]
+        numbers += [job.root] * (job.name in ("reduce", "bcast"))
+        return [OnStream(self.group, [x], [out], [(name, x, out, *numbers)])] if numbers[0] else []
+
+
+class OnStream(Step):
+    """NCCL calls that progress together. Each is its name and its arguments, with regions for addresses."""
+
+    communicates = True
+
+    def __init__(self, group: Any, reads: list[Region], writes: list[Region], calls: Sequence[Any]) -> None:
+        self.reads, self.writes, self._group, self._calls = reads, writes, group, calls
+
+    def run(self, bound: Bound, stream: Stream) -> None:
+        with self._group.together():
+            for name, *arguments in self._calls:
+                values = (bound[x.slot] + x.offset if isinstance(x, Region) else x for x in arguments)
+                self._group.call(stream, name, *values)
+
+
+def _obstacle(peers: Peers, device: Device, node: MPI.Comm) -> str:
+    """Why this rank should not use NCCL."""
+    forced, wanted = peers.routes.forced, switch("DISTGPU_NCCL")
+    # NCCL takes ranks with different host ids for different machines, which lets one GPU test this route.
+    identities = node.allgather((device.identity, os.environ.get("NCCL_HOSTID") if forced else None))
+    if forced not in (None, "nccl"):
+        return f"DISTGPU_ROUTE is {forced}"
+    if wanted is False:
+        return "DISTGPU_NCCL=0"
+    if peers.size == 1 and not forced:
+        return "there is one rank"
+    if len(set(identities)) < len(identities) and not device.is_host:
+        return "ranks share a device"
+    if device.nccl() is None:
+        return f"there is no NCCL for the {device.backend} backend"
+    trusted = forced or wanted or peers.routes.nccl_across_nodes
+    return "" if trusted or node.size == peers.size else _ACROSS_NODES
+
+
+def start_nccl(peers: Peers, device: Device, node: MPI.Comm) -> None:
+    """Give `peers` this transport, or the reason why it has none. Collective, and blocking."""
+    reason = peers.mpi.allreduce(_obstacle(peers, device, node), MPI.MAX) or _connect(peers, device)
+    peers.obstacles["nccl"] = reason
+    if reason and peers.routes.forced == "nccl":
+        raise BadValue(f"DISTGPU_ROUTE=nccl, but {reason}")
+
+
+def try_across_nodes(peers: Peers) -> None:
+    """Connect where only the doubt about the network stands in the way. Collective, and blocking."""
+    if peers.obstacles["nccl"] == _ACROSS_NODES:
+        peers.obstacles["nccl"] = _connect(peers, peers.device)
+
+
+def _connect(peers: Peers, device: Device) -> str:
+    """Give `peers` a group that no other communicator uses, or return why not."""
+    mpi, library = peers.mpi, device.nccl()
+    groups = _groups.setdefault((device, peers.watchdog.processes or peers.watchdog.context), [])
+    idle = {number for number, (_, user) in enumerate(groups) if user.closing}
+    if idle := mpi.allreduce(idle, operator.and_):
+        group = groups[min(idle)][0]
+        groups[min(idle)] = group, peers
+        peers.transports.append(NcclTransport(peers, group, device))
+        return ""
+    if (
+        peers.routes.forced != "nccl"
+        and mpi.allreduce(sum(map(len, _groups.values())), MPI.MAX) >= _MOST_GROUPS
+    ):
+        return f"{_MOST_GROUPS} communicators already have one"
+    group, failure = None, ""
+    try:
+        identifier = library.new_id() if peers.rank == 0 else None
+    except Error as error:
+        identifier = error
+    try:
+        if isinstance(identifier := mpi.bcast(identifier), Error):
+            raise identifier
+        with device.stream() as stream:
+            group = library.Group(peers.size, identifier, peers.rank)
+            group.probe(stream)
+    except Error as error:
+        failure = str(error)
+    if failure := mpi.allreduce(failure, MPI.MAX):
+        if group is not None:
+            group.abort()
+        return str(failure)
+    groups.append((group, peers))
+    peers.transports.append(NcclTransport(peers, group, device))
+    return ""

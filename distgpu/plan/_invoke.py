@@ -1,0 +1,235 @@
+"""The life of a call: arguments to key, key to a prepared call, addresses in, agreement, and then run, start
+or record."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from distgpu._errors import BadType, BadValue, MismatchError
+from distgpu.backends import SEE, Buffer, Event, Stream, view
+from distgpu.plan._call import Call, Prepared, gaps_of
+from distgpu.plan._operation import Claim, Invocation, Mode, Operation, Options, Ranks
+from distgpu.plan._plan import Plan
+from distgpu.plan._region import Bound, Region, Slot
+from distgpu.plan._steps import Task, on_stream, reached
+
+observers: list[Callable[[Prepared, Stream], AbstractContextManager[object]]] = []
+"""For profilers: each is entered around the steps of every call that is run or started."""
+
+T = TypeVar("T")
+
+_UNOBSERVED = nullcontext()
+_LITERALS = (int, str, tuple, type, type(None), np.dtype, np.generic)
+
+Staged = tuple[Prepared, Any, Any, Any]
+"""With what its `execute` takes, its arrays and results, and its stream if that is the current one."""
+
+
+def stage(
+    operation: Operation,
+    ranks: Ranks | None,
+    mode: Mode,
+    options: Options,
+    arrays: Sequence[Any],
+    numbers: Sequence[Any] = (),
+    terms: Any = None,
+) -> Staged:
+    """All that can fail before the ranks agree. The result keeps an error, for the agreement to raise."""
+    call = prepared = None
+    try:
+        key = [operation, mode, *options, *map(type, options)] if options else [operation, mode]
+        values = []
+        for x in arrays:
+            values.append(SEE[type(x)](x, key))
+        plans = ranks.plans if operation.plans is None else operation.plans  # type: ignore[union-attr]
+        known: Any = tuple(key)
+        try:
+            prepared = plans[known]
+        except (KeyError, TypeError):
+            pass
+        else:
+            if prepared.pairs and (gaps := gaps_of(prepared.pairs, values)) != prepared.gaps:
+                prepared = plans.get(known := (known, gaps))
+        if prepared is None or terms is not None:
+            if not _is_key(options) and _is_key(plain := operation.plain(options)):
+                return stage(operation, ranks, mode, plain, arrays, numbers, terms)
+            prepared, call = None, Call(operation, ranks, mode, options, terms)
+            prepared = operation.prepare(call.read(arrays, values))
+            if prepared.claim.terms is None:
+                return prepared, None, arrays, None
+            if mode == "record":
+                prepared.memory = call.memory
+            elif _is_key(options):
+                plans[known] = prepared
+        values += numbers
+        stream = prepared.stream or prepared.current()
+        if not prepared.binds:
+            return prepared, values, arrays, stream
+        made = list(arrays)
+        if stream is not None:
+            return prepared, prepared.bind(made, values), made, stream
+        with prepared.ordered():
+            return prepared, prepared.bind(made, values), made, None
+    except Exception as error:
+        if prepared is not None and prepared.guessed and terms is None and plans.pop(known, None):
+            return stage(operation, ranks, mode, options, arrays, numbers)
+        call = call or Call(operation, ranks, mode, options, terms)
+        return _failed(prepared or call, error), None, arrays, None
+
+
+def _is_key(options: Options) -> bool:
+    """An array's value may change, and (1.0,) would pass for (1,)."""
+    inner = (x for option in options if isinstance(option, tuple) for x in option)
+    return all(isinstance(option, _LITERALS) for option in options) and all(type(x) is int for x in inner)
+
+
+def _failed(call: Call | Prepared, error: Exception) -> Prepared:
+    failed = Prepared(Claim(name := call.claim.name), call.agrees)
+    failed.error = type(error)(f"{name}: {error}") if isinstance(error, BadType | BadValue) else error
+    return failed
+
+
+def _negotiation(prepared: Prepared, terms: Any) -> Task[Any]:
+    """The ranks make the same call, but some had no guess at its terms, or a wrong one."""
+    if terms is not None or prepared.negotiate is None:
+        raise MismatchError(f"{prepared.claim.name}: ranks disagree on the route")
+    return prepared.negotiate()
+
+
+def _observed(prepared: Prepared, stream: Stream) -> ExitStack:
+    with ExitStack() as stack:
+        for observe in observers:
+            stack.enter_context(observe(prepared, stream))
+        return stack.pop_all()
+
+
+def _mark_written(prepared: Prepared, arrays: Sequence[Any]) -> None:
+    for place, library in prepared.watched:
+        library.written(getattr(arrays[place], "padded", arrays[place]))
+
+
+def run(
+    operation: Operation,
+    ranks: Ranks | None,
+    options: Options,
+    arrays: Sequence[Any],
+    numbers: Sequence[Any] = (),
+    terms: Any = None,
+) -> Any:
+    """Make a blocking call. Its last device steps are left queued on the first array's stream."""
+    if ranks is not None:
+        ranks.begin(operation.in_order)
+    try:
+        prepared, bound, made, stream = stage(operation, ranks, "run", options, arrays, numbers, terms)
+        if prepared.agrees and ranks is not None and not ranks.agree(prepared.claim, prepared.error):
+            bound = made = None
+            terms = ranks.finish(_negotiation(prepared, terms), operation.name)
+            return run(operation, ranks, options, arrays, numbers, terms)
+        if prepared.error is not None:
+            raise prepared.error
+        if stream is not None and not observers:
+            prepared.execute(bound, stream)
+        else:
+            with prepared.ordered() as stream, _observed(prepared, stream) if observers else _UNOBSERVED:
+                prepared.execute(bound, stream)
+        if prepared.watched:
+            _mark_written(prepared, made)
+        return prepared.answer(made)
+    finally:
+        if ranks is not None:
+            ranks.end()
+
+
+def start(
+    operation: Operation, ranks: Ranks, options: Options, arrays: Sequence[Any], terms: Any = None
+) -> Task[Any]:
+    """Allocate now, and return the rest of the call. Its steps run on a stream of their own."""
+    prepared, bound, made, _ = stage(operation, ranks, "start", options, arrays, (), terms)
+    ready = None
+    if bound is not None and not prepared.plan.device.is_host:
+        with prepared.ordered() as stream:
+            ready = stream.record()
+
+    def rest() -> Task[Any]:
+        nonlocal bound, made
+        if prepared.agrees and not (yield from ranks.agreeing(prepared.claim, prepared.error)):
+            bound = made = None
+            settled = yield from _negotiation(prepared, terms)
+            for event in queued:  # The current stream may no longer be the one that fills the arrays.
+                yield from reached(event)
+            return (yield from start(operation, ranks, options, arrays, settled))
+        if prepared.error is not None:
+            raise prepared.error
+        stream = prepared.stream or ranks.side_stream(prepared.plan.device)
+        with _observed(prepared, stream) if observers else _UNOBSERVED:
+            if prepared.stream:
+                yield from prepared.plan.start(bound, stream)
+            else:
+                for event in queued:
+                    stream.wait(event)
+                yield from on_stream(stream, prepared.plan.start(bound, stream))
+                yield from reached(stream.record())
+        _mark_written(prepared, made)
+        return prepared.answer(made)
+
+    queued = [ready] if ready else _queued_for(arrays) if bound is None and prepared.error is None else []
+    return rest()
+
+
+def _queued_for(arrays: Sequence[Any]) -> list[Event]:
+    return [
+        x.stream.record() for x in map(view, (x for x in arrays if x is not None)) if not x.device.is_host
+    ]
+
+
+def begin(
+    operation: Operation,
+    ranks: Ranks,
+    options: Options,
+    arrays: Sequence[Any],
+    hold: Callable[[Task[None]], T],
+) -> T:
+    """Start a call without an agreement, on the arrays' own stream. `hold` takes its task's first step."""
+    prepared, bound, made, _ = stage(operation, ranks, "start", options, arrays)
+    if prepared.error is not None:
+        raise prepared.error
+    with prepared.ordered() as stream, _observed(prepared, stream) if observers else _UNOBSERVED:
+        held = hold(prepared.plan.start(bound, stream))
+    _mark_written(prepared, made)
+    return held
+
+
+class Work(NamedTuple):
+    """A recorded call."""
+
+    plan: Plan
+    bound: Bound
+    arrays: dict[Slot, Buffer]
+    facts: dict[str, Any]
+
+    def memory(self, regions: Iterable[Region]) -> list[Buffer]:
+        """The arrays that hold these regions. Scratch and pinned memory are left out."""
+        slots = dict.fromkeys(region.slot for region in regions)
+        return [x for slot in slots if (x := slot.buffer or self.arrays.get(slot)) and x.size]
+
+
+def record(call: Invocation, numbers: Sequence[Any], terms: Any = None) -> Work:
+    """Change no data, and return the steps. Collective if the operation negotiates."""
+    operation, ranks = call.operation, call.ranks
+    prepared, bound, _, _ = stage(operation, ranks, "record", call.options, call.arrays, numbers, terms)
+    if prepared.agrees and not ranks.agree(prepared.claim, prepared.error):
+        return record(call, numbers, ranks.finish(_negotiation(prepared, terms), operation.name))
+    if prepared.error is not None:
+        raise prepared.error
+    arrays: dict[Slot, Buffer] = {}
+    for slot, given, x in zip(prepared.plan.arguments, call.arrays, prepared.memory, strict=False):
+        if x and x.library.watches and x.owner is not getattr(given, "padded", given):
+            raise BadValue(
+                f"{operation.name}: a graph cannot follow a conjugated or negated view: resolve it"
+            )
+        arrays |= {slot: x} if x else {}
+    return Work(prepared.plan, bound, arrays, {**prepared.claim.facts, **call.facts})

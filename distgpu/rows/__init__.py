@@ -1,0 +1,18 @@
+"""Rows that move between ranks: index halos and migration."""
+
+from distgpu.rows._buckets import group_by_interval, running_sum
+from distgpu.rows._copy import (
+    FIELDS,
+    SIGNATURE,
+    ZEROS,
+    Rows,
+    copy_rows,
+    launch_arguments,
+    queue_rows,
+    row_bytes,
+    rows_entry,
+)
+from distgpu.rows._deliveries import Deliveries
+from distgpu.rows._index_halo import IndexHalo
+from distgpu.rows._indices import INDEX, OFFSET
+from distgpu.rows._migrate import migrate

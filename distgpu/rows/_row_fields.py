@@ -1,0 +1,52 @@
+"""The user's arrays of rows, for index halos and migration: checking them, and answering in kind."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from distgpu._errors import BadType, BadValue
+from distgpu.array import DistArray
+from distgpu.backends import Buffer, Shape, as_dtype, check_in_place, refuse_gradients, view
+from distgpu.comm import device_of
+from distgpu.kernel import warn_of_other_cuts
+
+if TYPE_CHECKING:
+    from distgpu.comm import Communicator
+
+
+def row_fields(arrays: Sequence[Any], rows: Shape, why: str, written: str = "") -> list[Buffer]:
+    """Arrays on one device whose shapes start with `rows`. `written` names them if the call writes them."""
+    if not arrays:
+        raise BadValue("pass at least one array")
+    warn_of_other_cuts(
+        "rows", {f"array {n}": x._layout for n, x in enumerate(arrays) if isinstance(x, DistArray)}
+    )
+    fields = [array._buffer if isinstance(array, DistArray) else view(array) for array in arrays]
+    for number, field in enumerate(fields):
+        refuse_gradients(check_in_place(field, written, arrays[number]) if written else field)
+        if field.shape[: len(rows)] != rows:
+            which = f"array {number}" if len(arrays) > 1 else "the array"
+            count = " x ".join(map(str, rows))
+            raise BadValue(f"{which} has shape {field.shape}, but needs {count} rows, {why}")
+    check_one_device(fields)
+    return fields
+
+
+def check_one_device(fields: Sequence[Buffer]) -> None:
+    for field in fields:
+        if field.device is not fields[0].device:
+            raise BadType(f"the arrays lie on both {fields[0].device} and {field.device}")
+
+
+def describe(fields: Sequence[Buffer]) -> str:
+    """What the ranks' fields must have in common, such as `float32[3], int64[]`."""
+    return ", ".join(f"{as_dtype(field.dtype)}{list(field.shape[1:])}" for field in fields)
+
+
+def answers(comm: Communicator, given: Sequence[Buffer], results: Sequence[Buffer]) -> Any:
+    """Each result in the kind of its input: one array, or a tuple of several."""
+    arrays = tuple(
+        x.library.answer(result, device_of(comm)) for x, result in zip(given, results, strict=True)
+    )
+    return arrays if len(arrays) > 1 else arrays[0]
