@@ -10,6 +10,7 @@ from distgpu.backends._arrays import (
     full,
     library_named,
     on_host,
+    see,
     to_numpy,
     view,
     view_in_place,

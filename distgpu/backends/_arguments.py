@@ -1,8 +1,7 @@
-"""Kernel arguments as GPU drivers take them: a table with the address of each value."""
+"""Kernel arguments as drivers take them: a table with the address of each value."""
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import struct
 import threading
@@ -30,8 +29,8 @@ class ArgumentBlock:
 
     def __init__(self, signature: str, arguments: Sequence[Any], varying: tuple[int, ...]) -> None:
         order, whole, head, offsets = _layout(signature, varying)
-        block = ctypes.create_string_buffer(whole.pack(*[arguments[at] for at in order]))
-        start = ctypes.addressof(block)
-        self._pointers = array("Q", [start + offset for offset in offsets])
+        block = array("B", whole.pack(*[arguments[at] for at in order]))
+        self.start = block.buffer_info()[0]
+        self.pointers = array("Q", [self.start + offset for offset in offsets])
         self.patch = functools.partial(head.pack_into, block, 0)
-        self.table, self.lock = self._pointers.buffer_info()[0], threading.Lock()
+        self.table, self.lock = self.pointers.buffer_info()[0], threading.Lock()

@@ -59,11 +59,14 @@ def view(array: Any) -> Buffer:
     return library.view(array)
 
 
-class _Seers(dict[type, Callable[[Any, list[Any]], int]]):
-    def __missing__(self, kind: type) -> Callable[[Any, list[Any]], int]:
-        # A DistArray, which lives in a layer above, has a way of its own.
-        see = getattr(kind, "_see", None) or (LIBRARIES.get(kind) or _library_of(kind)).see
-        return see if see == FOREIGN.see else self.setdefault(kind, see)
+def see(array: Any, key: list[Any]) -> int:
+    """`Library.see` of any array. `SEE.get(type(array), see)` is quicker."""
+    kind = type(array)
+    # A DistArray, which lives in a layer above, has a way of its own.
+    way = getattr(kind, "_see", None) or (LIBRARIES.get(kind) or _library_of(kind)).see
+    if way != FOREIGN.see:
+        SEE[kind] = way
+    return way(array, key)
 
 
 def _see_none(array: None, key: list[Any]) -> int:
@@ -71,8 +74,7 @@ def _see_none(array: None, key: list[Any]) -> int:
     return 0
 
 
-SEE = _Seers({type(None): _see_none})
-"""`Library.see`, by the type of the array."""
+SEE: dict[type, Callable[[Any, list[Any]], int]] = {type(None): _see_none}
 
 
 def view_in_place(array: Any, name: str) -> Buffer:

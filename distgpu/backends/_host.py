@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import operator
 import os
 import platform
 import struct
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from distgpu._errors import OutOfMemory
+from distgpu.backends._arguments import ArgumentBlock
 from distgpu.backends._buffer import Buffer, Library
 from distgpu.backends._c_compiler import CCompiler, cpu_facts, open_library
 from distgpu.backends._device import Device, Event, Extent, Function, Packer, Stream, Toolchain, struct_codes
@@ -26,6 +26,7 @@ _C_TYPES = {"f": "float", "d": "double"} | {
 }
 
 _DOORWAY = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
+_HEAD = "@Qqq"
 
 # Waking a thread costs about as much as a simple kernel takes for this many elements.
 _ELEMENTS_PER_THREAD = 1 << 16
@@ -105,32 +106,32 @@ def _workers(count: int, process: int) -> ThreadPoolExecutor:
 
 
 def _packed(entry: Any, signature: str, arguments: Sequence[Any], varying: tuple[int, ...]) -> Function:
-    """Each run gets bytes of its own, so that threads need no lock."""
-    pack, constants = struct.Struct(f"@qq{struct_codes(signature)}").pack, tuple(arguments)
-    places = {at: 2 + len(arguments) + place for place, at in enumerate(varying)}
-    merge = operator.itemgetter(0, 1, *(places.get(at, 2 + at) for at in range(len(arguments))))
+    """Each run gets bytes of its own, so that threads need no lock: a table, the groups and what varies.
+
+    The table has each constant's address, and the offset in those bytes of each argument that varies.
+    """
+    block = ArgumentBlock(signature, arguments, varying)
+    for at in varying:
+        block.pointers[at] += struct.calcsize(_HEAD) - block.start
+    pack = struct.Struct(_HEAD + struct_codes("".join(signature[at] for at in varying))).pack
 
     def launch(stream: Stream, groups: Extent, threads: Extent, values: Sequence[Any]) -> None:
         count = groups[0]
-        parts = count * threads[0] // _ELEMENTS_PER_THREAD
-        if parts < 2 or (parts := min(HOST.units, count, parts)) < 2:
-            entry(pack(*merge((0, count, *constants, *values))))
-        else:
-            _side_by_side(entry, pack, merge((0, count, *constants, *values))[2:], count, parts)
+        if count * threads[0] < 2 * _ELEMENTS_PER_THREAD:
+            entry(pack(block.table, 0, count, *values))
+            return
+        parts = min(HOST.units, count, count * threads[0] // _ELEMENTS_PER_THREAD)
+        own, *shares = (
+            pack(block.table, count * part // parts, count * (part + 1) // parts, *values)
+            for part in range(parts)
+        )
+        others = [_workers(HOST.units - 1, os.getpid()).submit(entry, share) for share in shares]
+        try:
+            entry(own)
+        finally:
+            wait(others)
 
     return launch
-
-
-def _side_by_side(entry: Any, pack: Any, arguments: Sequence[Any], count: int, parts: int) -> None:
-    pool = _workers(HOST.units - 1, os.getpid())
-    own, *shares = (
-        pack(count * part // parts, count * (part + 1) // parts, *arguments) for part in range(parts)
-    )
-    others = [pool.submit(entry, share) for share in shares]
-    try:
-        entry(own)
-    finally:
-        wait(others)
 
 
 class HostDevice(Device):
@@ -157,16 +158,15 @@ class HostDevice(Device):
         return CCompiler.find(os.environ.get("CC", ""))
 
     def doorway(self, name: str, signature: str) -> str:
-        """A function of one struct, since ctypes takes longer over each argument than a small kernel runs."""
-        types = [_C_TYPES[code] for code in "qq" + struct_codes(signature)]
-        members = " ".join(f"{kind} dg_{at};" for at, kind in enumerate(types))
-        values = ", ".join(f"dg_all.dg_{at}" for at in range(len(types)))
+        """A function of one argument, since ctypes takes longer over each than a small kernel runs."""
+        types = [_C_TYPES[code] for code in struct_codes(signature)]
+        values = "".join(f", *(const {kind}*)DG_ARGUMENT({at})" for at, kind in enumerate(types))
         return (
-            f"\nvoid {name}_packed(const char* dg_bytes) {{\n"
-            f"    struct {{ {members} }} dg_all;\n"
-            f"    __builtin_memcpy(&dg_all, dg_bytes, {struct.calcsize('@qq' + struct_codes(signature))});\n"
-            f"    void (*volatile dg_entry)({', '.join(types)}) = (void*){name};\n"
-            f"    dg_entry({values});\n}}\n"
+            "\n#define DG_ARGUMENT(at) (dg_table[at] + (dg_table[at] >> 16 ? 0 : (uintptr_t)dg_run))\n"
+            f"void {name}_packed(const int64_t* dg_run) {{\n"
+            "    const uint64_t* dg_table = (const uint64_t*)dg_run[0];\n"
+            f"    void (*volatile dg_entry)({', '.join(['int64_t'] * 2 + types)}) = (void*){name};\n"
+            f"    dg_entry(dg_run[1], dg_run[2]{values});\n}}\n"
         )
 
     def load(self, binary: bytes) -> Callable[[str, str], Packer]:

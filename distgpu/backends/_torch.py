@@ -57,17 +57,22 @@ class _Torch(Library):
         return buffer
 
     def see(self, array: Any, key: list[Any]) -> int:
-        key.append(array.requires_grad)
         if array.is_conj() or array.is_neg() or array.layout is not self._strided:
+            key.append(array.requires_grad)
             return super().see(array, key)
         address, storage = array.data_ptr(), array.untyped_storage()
         fits = address + array.nbytes <= storage.data_ptr() + storage.nbytes()
-        key += array.device, array.dtype, array.shape, array.stride(), fits, address & 15
+        key += array.is_cpu or array.device, array.dtype, array.shape, array.stride(), fits, address & 15
+        key.append(array.requires_grad)
         return address  # type: ignore[no-any-return]
 
     @functools.cached_property
     def _strided(self) -> Any:
         return sys.modules["torch"].strided
+
+    @functools.cached_property
+    def _increment_version(self) -> Any:
+        return sys.modules["torch"].autograd.graph.increment_version
 
     def moved(self, buffer: Buffer) -> bool:
         tensor = buffer.owner
@@ -76,7 +81,7 @@ class _Torch(Library):
 
     def written(self, array: Any) -> None:
         if not array.is_inference():
-            sys.modules["torch"].autograd.graph.increment_version(array)
+            self._increment_version(array)
 
     def new(self, device: Device, shape: Shape, dtype: DType) -> tuple[Any, int]:
         try:

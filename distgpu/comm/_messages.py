@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
 
 from distgpu._arguments import integer
 from distgpu._errors import BadType, BadValue, MismatchError
@@ -17,12 +18,14 @@ from distgpu.backends import (
     dense,
     ordered,
     refuse_gradients,
+    see,
     view,
     view_in_place,
     write_back,
 )
 from distgpu.comm._mpi import LARGEST_COUNT, MPI
 from distgpu.comm._peers import Peers
+from distgpu.comm.control._progress import pending
 from distgpu.plan import Lease, Need, Task, reached
 
 if TYPE_CHECKING:
@@ -31,22 +34,26 @@ if TYPE_CHECKING:
 _BLOCK = 1 << 30
 
 
-def _post(call: Any, address: int, nbytes: int, *arguments: Any) -> MPI.Request:
-    """Past 2^31 bytes the message is one element of a derived type, which any MPI takes."""
+def _post(call: Any, address: int, nbytes: int, rank: int | None = None, tag: int = 0) -> MPI.Request:
+    """A message that has been matched needs no `rank`.
+
+    Past 2^31 bytes the message is one element of a derived type, which any MPI takes.
+    """
     memory = MPI.buffer.fromaddress(address, nbytes)
     if nbytes <= LARGEST_COUNT:
-        return call((memory, MPI.BYTE), *arguments)  # type: ignore[no-any-return]
+        return call(memory) if rank is None else call(memory, rank, tag)  # type: ignore[no-any-return]
     block = MPI.BYTE.Create_contiguous(_BLOCK)
     count, rest = divmod(nbytes, _BLOCK)
     whole = MPI.Datatype.Create_struct([count, rest], [0, count * _BLOCK], [block, MPI.BYTE]).Commit()
     try:
-        return call((memory, 1, whole), *arguments)  # type: ignore[no-any-return]
+        return call((memory, 1, whole), *(() if rank is None else (rank, tag)))  # type: ignore[no-any-return]
     finally:
         whole.Free()
         block.Free()
 
 
-class _Form(NamedTuple):
+@dataclass(slots=True)
+class _Form:
     """What a message needs to know of its array."""
 
     nbytes: int
@@ -54,13 +61,15 @@ class _Form(NamedTuple):
     library: Library
     staged: bool
     as_it_lies: bool
+    queued: bool
+    """Whether a stream may still be working on it."""
 
 
 def _form(peers: Peers, name: str, array: Any, receives: bool) -> _Form:
     x = view_in_place(array, f"{name}: out") if receives else view(array)
     refuse_gradients(x)
     staged = peers.routes.staged(x.device)
-    return _Form(x.nbytes, x.device, x.library, staged, x.fillable and not staged)
+    return _Form(x.nbytes, x.device, x.library, staged, x.fillable and not staged, not x.device.is_host)
 
 
 class _Message:
@@ -72,16 +81,19 @@ class _Message:
     lease: Lease | None = None
 
     def __init__(self, comm: Communicator, name: str, array: Any, rank: Any, tag: Any, via: Any) -> None:
-        self.peers, self.name, self.array, self.mpi = comm._peers, name, array, comm.mpi
-        if self.peers.unusable:
-            self.peers.check_open()
+        self.peers = peers = comm._peers
+        self.name, self.array, self.mpi = name, array, comm.mpi
+        if peers.unusable:
+            peers.check_open()
         key = [self.receives]
-        self.address = SEE[type(array)](array, key)
-        if (form := self.peers.plans.get(known := tuple(key))) is None:
-            form = self.peers.plans[known] = _form(self.peers, name, array, self.receives)
+        self.address = SEE.get(type(array), see)(array, key)
+        if (form := peers.plans.get(known := tuple(key))) is None:
+            form = peers.plans[known] = _form(peers, name, array, self.receives)
         self.form: _Form = form
-        usual = via is None and type(rank) is type(tag) is int and 0 <= rank < comm.size and 0 <= tag < 32768
-        self.rank, self.tag = (rank, tag) if usual else self._envelope(rank, tag, via)
+        if via is None and type(rank) is type(tag) is int and 0 <= rank < peers.size and 0 <= tag < 32768:
+            self.rank, self.tag = rank, tag
+        else:
+            self.rank, self.tag = self._envelope(rank, tag, via)
 
     def _envelope(self, rank: Any, tag: Any, via: Any) -> tuple[int, int]:
         name, role = self.name, "source" if self.receives else "dest"
@@ -101,10 +113,6 @@ class _Message:
     def buffer(self) -> Buffer:
         return self.address.buffer if isinstance(self.address, Address) else view(self.array)
 
-    def wait_for_device(self) -> None:
-        if not self.form.device.is_host:
-            self.form.library.stream(self.form.device).synchronize()
-
     def awaited(self) -> list[Need]:
         ranks = range(self.peers.size) if self.rank == MPI.ANY_SOURCE else (self.rank,)
         watched = self.mpi == self.peers.public
@@ -114,16 +122,22 @@ class _Message:
 class Send(_Message):
     def post(self, beside: Receive | None = None) -> Self:
         """Waits for the work that fills the array, so that the message is on its way when this returns."""
-        address, (nbytes, device, _, staged, as_it_lies) = self.address, self.form
-        clash = beside is not None and not staged and beside.reaches(self)
-        if as_it_lies and not clash:
-            self.wait_for_device()
+        address, form, nbytes = self.address, self.form, self.form.nbytes
+        if beside is None or form.staged:
+            clash = False
+        elif form.as_it_lies and beside.form.as_it_lies:
+            clash = -nbytes < address - beside.address < beside.form.nbytes
+        else:
+            clash = beside.buffer.overlaps(self.buffer)
+        if form.as_it_lies and not clash:
+            if form.queued:
+                form.library.stream(form.device).synchronize()
         else:
             with ordered(x := self.buffer) as self._stream:
                 self._packed = dense(self._stream, x, copy=clash)
                 address = self._packed.address
-                if staged and nbytes:
-                    self.lease = Lease(device, nbytes)
+                if form.staged and nbytes:
+                    self.lease = Lease(form.device, nbytes)
                     self._stream.copy(self.lease.address, address, nbytes)
                     address = self.lease.address
                 self._stream.synchronize()
@@ -161,18 +175,14 @@ class Receive(_Message):
         self.status = MPI.Status() if status is None else status
         return self
 
-    def reaches(self, other: _Message) -> bool:
-        if self.form.as_it_lies and other.form.as_it_lies:
-            return bool(-other.form.nbytes < other.address - self.address < self.form.nbytes)
-        return self.buffer.overlaps(other.buffer)
-
     def awaited(self) -> list[Need]:
         return super().awaited() + (self.send.awaited() if self.send and not self.send.done() else [])
 
     def _make_room(self) -> int:
         """Where the message goes, once the work that still uses that memory is done."""
         if self.form.as_it_lies:
-            self.wait_for_device()
+            if self.form.queued:
+                self.form.library.stream(self.form.device).synchronize()
             return self.address
         with ordered(out := self.buffer) as stream:
             self._target = out if out.fillable else out.device.empty(out.shape, as_dtype(out.dtype))
@@ -222,19 +232,23 @@ class Receive(_Message):
 
     def wait(self) -> Any:
         """Sees the message's size before it touches `out`. A wrong one is taken and dropped."""
-        peers, address = self.peers, self._make_room()
-        peers.wait_until(self._probe, self.name, lambda: self.awaited)
+        peers, form = self.peers, self.form
+        address = self.address if form.as_it_lies and not form.queued else self._make_room()
+        self._matched = None if pending else self.mpi.Improbe(self.rank, self.tag, self.status)
+        if self._matched is None and (pending or not self._probe()):
+            peers.wait_until(self._probe, self.name, lambda: self.awaited)
         assert self._matched is not None
-        if (nbytes := self.status.Get_elements(MPI.BYTE)) != self.form.nbytes:
+        if (nbytes := self.status.Get_elements(MPI.BYTE)) != form.nbytes:
             self._dropped, address = HOST.allocate(nbytes)
         if not (request := _post(self._matched.Irecv, address, nbytes)).Test():
             peers.wait_until(lambda _=self: request.Test(), self.name)  # type: ignore[misc]
-        if self.send is not None:
+        if self.send is not None and not self.send.done():
             self.send.wait()
         if self.rank != MPI.PROC_NULL:
-            if nbytes != self.form.nbytes:
+            if nbytes != form.nbytes:
                 raise self._wrong_size(nbytes)
-            self.form.library.written(self.array)
+            if form.library.watches:
+                form.library.written(self.array)
             if self._target is not None:
                 peers.finish(self._delivering(), self.name)
         return self.array

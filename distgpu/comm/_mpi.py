@@ -13,6 +13,10 @@ LARGEST_COUNT = (1 << 31) - 1
 """Counts and displacements are C ints in Open MPI, and in every MPI before 4.0."""
 
 
+class _Loaded:
+    """Python reads attributes faster where there is no `__getattr__`."""
+
+
 class _Lazy:
     def __getattr__(self, name: str) -> Any:
         try:
@@ -21,9 +25,9 @@ class _Lazy:
             reason = str(error).strip().partition("\n")[0]
             cure = "load the site's MPI module, or install distgpu's `mpich` extra"
             raise Error(f"mpi4py found no MPI ({reason}): {cure}") from error
-        value = getattr(module, name)
-        setattr(self, name, value)
-        return value
+        vars(self).update(vars(module) | vars(self))
+        self.__class__ = _Loaded  # type: ignore[assignment]
+        return getattr(self, name)
 
 
 if TYPE_CHECKING:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,7 +16,7 @@ from distgpu.kernel._mistakes import check_text
 from distgpu.kernel._parameters import Declaration, parse_parameters
 from distgpu.kernel._program import Program
 from distgpu.kernel._source import Source
-from distgpu.plan import Invocation, Launch, Number, Operation, PlanCache, Region, run
+from distgpu.plan import Invocation, Launch, Number, Operation, PlanCache, Region, repeat, run
 
 
 class Kernel:
@@ -55,11 +54,11 @@ class Kernel:
 
     def _define(self, source: Source) -> None:
         self._source, self._parameters = source, source.parameters
-        self._scalars = [(at, one.number) for at, one in enumerate(source.parameters) if not one.is_array]
-        first, *others = (at for at, one in enumerate(source.parameters) if one.is_array)
-        self._arrays = (
-            operator.itemgetter(first, *others) if others else operator.itemgetter(slice(first, first + 1))
-        )
+        self._scalars = [
+            (at, one.converter()) for at, one in enumerate(source.parameters) if not one.is_array
+        ]
+        self._arrays = [at for at, one in enumerate(source.parameters) if one.is_array]
+        self._readers = [*((at, None) for at in self._arrays), *self._scalars]
         prepare = functools.partial(prepare_loop, source)
         self._operation = Operation(source.name, prepare, PlanCache(), distributed=True)
 
@@ -84,15 +83,14 @@ class Kernel:
         """
         if len(arguments) != len(self._parameters):
             raise self._miscounted(arguments)
-        numbers = []
+        if type(extent) is int and repeat(self._operation, self._readers, arguments, extent):
+            return
         try:
-            for at, convert in self._scalars:
-                numbers.append(convert(arguments[at]))
+            numbers = [convert(arguments[at]) for at, convert in self._scalars]
         except (BadType, BadValue) as error:
             raise type(error)(f"{self.name}: {error}") from None
-        numbers.append(extent)
-        axes = () if type(extent) is int else (len(extent) if isinstance(extent, (tuple, list)) else 1,)
-        run(self._operation, None, axes, self._arrays(arguments), numbers)
+        axes = (len(extent),) if isinstance(extent, (tuple, list)) else ()
+        run(self._operation, None, axes, [arguments[at] for at in self._arrays], [*numbers, extent])
 
     def _miscounted(self, arguments: Sequence[Any]) -> BadType:
         names = ", ".join(parameter.name for parameter in self._parameters)
@@ -111,7 +109,7 @@ class Kernel:
         if any(hasattr(end, "shape") and not isinstance(end, np.generic) for end in ends):
             warn(f"{self.name}: a graph reads the loop's extent now, and not in each run: pass int(extent)")
         numbers = [Number(arguments[at], convert, self._parameters[at]) for at, convert in self._scalars]
-        return Invocation(self._operation, None, (extent,), self._arrays(arguments), numbers)
+        return Invocation(self._operation, None, (extent,), [arguments[at] for at in self._arrays], numbers)
 
     def _program(self, axes: int, parameters: tuple[Declaration, ...] = ()) -> Program:
         return self._source.program(axes, parameters or self._parameters)

@@ -110,32 +110,35 @@ class _Loop(Step):
         entry = source.entry(device, axes, operands, {})
         self.writes = [x for at, x in regions if entry.signature[at] == "W"]
         self._offsets = [(place, x.offset) for place, (_, x) in enumerate(regions) if x.offset]
-        varying = (*(at for at, _ in regions), *scalars, *range(6 - 2 * axes, 6))
-        self._launch = entry.pack([0 if isinstance(x, Region | Slot) else x for x in arguments], varying)
+        constants = [0 if isinstance(x, Region | Slot) else x for x in arguments]
+        varying = (*(at for at, _ in regions), *scalars)
+        self._over_box = entry.pack(constants, (*varying, *range(6 - 2 * axes, 6)))
+        self._from_zero = entry.pack(constants, (*varying, 5))
 
     def run(self, bound: Bound, stream: Stream) -> None:
         self.shortcut(self._slots)([bound[slot] for slot in self._slots], stream)
 
     def shortcut(self, arguments: list[Slot]) -> Shortcut:
-        device, bounds, offsets, launch = self._device, self._bounds, self._offsets, self._launch
+        device, bounds, offsets, from_zero = self._device, self._bounds, self._offsets, self._from_zero
         (run, longest), (low, high) = line_shape(device), bounds.limits[0]
         threads, ones = (run, 1, 1), (1,) * (len(INDICES) - len(bounds.limits))
         longest = min(longest, high) if low <= 0 and not bounds.doubts else 0
 
         def loop(values: list[Any], stream: Stream) -> None:
-            for place, offset in offsets:
-                values[place] += offset
-            extent = values.pop()
-            if type(extent) is int and 0 < extent <= longest:
-                values += 0, extent
-                launch(stream, ((extent - 1) // run + 1, 1, 1), threads, values)
+            if offsets:
+                for place, offset in offsets:
+                    values[place] += offset
+            if type(extent := values[-1]) is int and 0 < extent <= longest:
+                from_zero(
+                    stream, ((extent - 1) // run + 1, 1, 1) if extent > run else (1, 1, 1), threads, values
+                )
                 return
             try:
-                box = bounds.checked(extent)
+                box = bounds.checked(values.pop())
             except (BadType, BadValue) as error:
                 raise type(error)(f"{self._name}: {error}") from None
             if 0 not in (lengths := (*ones, *box[1::2])):
-                launch(stream, *loop_shape(device, lengths), values + box)
+                self._over_box(stream, *loop_shape(device, lengths), values + box)
 
         return loop
 

@@ -6,6 +6,7 @@ import functools
 import operator
 import re
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,12 +74,17 @@ class Declaration:
             return ("R" if self.const else "W") + "q" * self.axes
         return _SCALAR_CODES[self.dtype.str[1:]]
 
+    def converter(self) -> Callable[[Any], Any]:
+        """`number`, made quick for the usual values."""
+        usual, low, high = (float, -3e38, 3e38) if self.dtype.kind == "f" else (int, 0, 0)
+        if self.dtype.kind in "iu":
+            low, high = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
+        return lambda value: value if type(value) is usual and low <= value < high else self.number(value)
+
     def number(self, value: Any) -> Any:
         """`value` as this scalar. Nothing is truncated or wrapped silently."""
         kind = self.dtype.kind
-        if kind == "f" and type(value) is float and -3e38 < value < 3e38:
-            return value
-        if type(value) is not int and isinstance(value, Varying):
+        if isinstance(value, Varying):
             return self.number(value.value)
         try:
             if kind == "f":

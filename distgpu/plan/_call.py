@@ -128,7 +128,7 @@ class Call:
         prepared.gaps = gaps_of(self._pairs, [x.address if x else 0 for x in self.memory])
         for place, (x, region) in enumerate(zip(self.arrays, self.regions, strict=True)):
             if x and x.library.watches and region.slot in written and place not in self._makers:
-                prepared.watched.append((place, x.library))
+                prepared.watched.append((place, x.library, hasattr(self.given[place], "_see")))
         return prepared
 
 
@@ -165,8 +165,8 @@ class Prepared:
         self.claim, self.agrees, self.answer = claim, agrees, answer
         self.pairs: Sequence[Pair] = ()
         self.gaps: tuple[int, ...] = ()
-        self.watched: list[tuple[int, Library]] = []
-        """The arguments that it writes, if their library wants to know."""
+        self.watched: list[tuple[int, Library, bool]] = []
+        """The arguments that it writes, if their library wants to know, and whether each is a DistArray."""
         if plan is not None:
             self.plan = plan
 

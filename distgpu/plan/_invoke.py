@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from distgpu._errors import BadType, BadValue, MismatchError
-from distgpu.backends import SEE, Buffer, Event, Stream, view
+from distgpu.backends import SEE, Buffer, Event, Stream, see, view
 from distgpu.plan._call import Call, Prepared, gaps_of
 from distgpu.plan._operation import Claim, Invocation, Mode, Operation, Options, Ranks
 from distgpu.plan._plan import Plan
@@ -24,6 +24,9 @@ T = TypeVar("T")
 
 _UNOBSERVED = nullcontext()
 _LITERALS = (int, str, tuple, type, type(None), np.dtype, np.generic)
+
+Readers = Sequence[tuple[int, Callable[[Any], Any] | None]]
+"""The arguments' places: first the arrays', with None, and then the scalars', with what checks each."""
 
 Staged = tuple[Prepared, Any, Any, Any]
 """With what its `execute` takes, its arrays and results, and its stream if that is the current one."""
@@ -41,19 +44,22 @@ def stage(
     """All that can fail before the ranks agree. The result keeps an error, for the agreement to raise."""
     call = prepared = None
     try:
-        key = [operation, mode, *options, *map(type, options)] if options else [operation, mode]
+        key = [operation.token, mode, options, *map(type, options)] if options else [operation.token, mode]
         values = []
         for x in arrays:
-            values.append(SEE[type(x)](x, key))
+            values.append(SEE.get(type(x), see)(x, key))
         plans = ranks.plans if operation.plans is None else operation.plans  # type: ignore[union-attr]
         known: Any = tuple(key)
         try:
-            prepared = plans[known]
-        except (KeyError, TypeError):
-            pass
-        else:
-            if prepared.pairs and (gaps := gaps_of(prepared.pairs, values)) != prepared.gaps:
-                prepared = plans.get(known := (known, gaps))
+            prepared = plans.get(known)
+        except TypeError:  # An option cannot be hashed.
+            prepared = None
+        if prepared is not None:
+            for one, other, low, high in prepared.pairs:
+                if low < values[other] - values[one] < high or prepared.gaps:
+                    if (gaps := gaps_of(prepared.pairs, values)) != prepared.gaps:
+                        prepared = plans.get(known := (known, gaps))
+                    break
         if prepared is None or terms is not None:
             if not _is_key(options) and _is_key(plain := operation.plain(options)):
                 return stage(operation, ranks, mode, plain, arrays, numbers, terms)
@@ -108,8 +114,8 @@ def _observed(prepared: Prepared, stream: Stream) -> ExitStack:
 
 
 def _mark_written(prepared: Prepared, arrays: Sequence[Any]) -> None:
-    for place, library in prepared.watched:
-        library.written(getattr(arrays[place], "padded", arrays[place]))
+    for place, library, wrapped in prepared.watched:
+        library.written(arrays[place].padded if wrapped else arrays[place])
 
 
 def run(
@@ -142,6 +148,28 @@ def run(
     finally:
         if ranks is not None:
             ranks.end()
+
+
+def repeat(operation: Operation, readers: Readers, arguments: Sequence[Any], last: Any) -> bool:
+    """A shorter way to `run` a known local call of one step, without options or overlaps to check.
+
+    The plan takes a value for each of `readers`, and then `last`. Says whether it has run.
+    """
+    key, values = [operation.token, "run"], []
+    try:
+        for at, convert in readers:
+            x = arguments[at]
+            values.append(convert(x) if convert else SEE.get(type(x), see)(x, key))
+        prepared: Any = operation.plans.get(tuple(key))  # type: ignore[union-attr]
+        if observers or prepared.binds or not (stream := prepared.stream or prepared.current()):
+            return False
+    except Exception:  # It is new, or a mistake that `run` will word.
+        return False
+    values.append(last)
+    prepared.execute(values, stream)
+    if prepared.watched:
+        _mark_written(prepared, [arguments[at] for at, _ in readers])
+    return True
 
 
 def start(

@@ -83,6 +83,9 @@ class Operation:
     negotiates: bool = False
     """Whether it may have to learn sizes from the other ranks, so that a graph records it collectively."""
 
+    token: object = field(default_factory=object)
+    """Stands for it in keys. Were it there itself, only a collection would free its plans' memory."""
+
 
 class Varying(ABC):
     """A scalar argument whose value may change between a graph's runs."""

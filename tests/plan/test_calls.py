@@ -1,6 +1,9 @@
 """The prepared call: what a repeated call reuses, and what a profiler sees."""
 
 import contextlib
+import copy
+import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -65,3 +68,19 @@ def test_an_observer_is_entered_around_every_call(comm, monkeypatch):
     halo.exchange()
     assert seen[::2] == ["fill", "allreduce", "ibcast", "cumsum", "sum", "Halo.exchange"]
     assert seen[1::2] == ["end"] * 6
+
+
+def test_dropped_kernels_and_closed_halos_free_their_plans_at_once(comm):
+    u, kernel = dg.zeros(comm, 4 * comm.size, halo=1, periodic=True), copy.copy(FILL)
+    halo = dg.Halo(u)
+    halo.exchange()
+    kernel(4, 1.0, u)
+    caches = kernel._operation.plans, halo._operations["exchange"].plans
+    plans = [weakref.ref(prepared.plan) for cache in caches for prepared in cache.values()]
+    gc.disable()
+    try:
+        halo.close()
+        del kernel, caches
+        assert [plan() for plan in plans] == [None, None]
+    finally:
+        gc.enable()

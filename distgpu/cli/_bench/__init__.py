@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 SUITES = (
+    "calls",
     "collectives",
     "files",
     "gaussians",

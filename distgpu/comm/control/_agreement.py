@@ -19,7 +19,7 @@ from distgpu import _errors
 from distgpu._errors import Error, MismatchError, also
 from distgpu.comm._mpi import MPI
 from distgpu.comm.control._objects import allgathering
-from distgpu.comm.control._progress import Channel, advance
+from distgpu.comm.control._progress import Channel, advance, pending
 from distgpu.comm.control._watchdog import agreement
 from distgpu.comm.control._wording import by_value, name_ranks
 from distgpu.plan import Awaited, Claim, Task
@@ -119,7 +119,9 @@ class Agreement(Channel):
             return _alone(claim, error)
         if self.queue:
             self.enter()
-        self.wait_until(self.post(claim, error is not None).Test, claim.name, _arrival)
+        done = self.post(claim, error is not None).Test
+        if pending or not (done() or done() or done()):
+            self.wait_until(done, claim.name, _arrival)
         if self.checksum == AGREED:
             return True
         if any(self.checksum[:8]):

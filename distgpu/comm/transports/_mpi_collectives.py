@@ -80,9 +80,16 @@ class Direct(HostStep):
         if [x, out] != arguments or x_offset or out_offset:
             return None
         call, memory, rest = self._blocking, self._memory, self._arguments[2:]
-        return lambda values, _: call(
-            (memory(values[0], x_bytes), *x_details), (memory(values[1], out_bytes), *out_details), *rest
-        )
+        addresses, last = list[int](), tuple[Any, ...]()
+
+        def run(values: list[Any], _: Stream) -> None:
+            nonlocal addresses, last
+            if values != addresses:
+                source, target = memory(values[0], x_bytes), memory(values[1], out_bytes)
+                addresses, last = [*map(int, values)], ((source, *x_details), (target, *out_details), *rest)
+            call(*last)
+
+        return run
 
     def start(self, bound: Bound, stream: Stream) -> Task[None]:
         return completed(self._starting(*self._bound(bound)))

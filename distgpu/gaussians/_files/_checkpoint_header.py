@@ -14,9 +14,9 @@ import numpy as np
 
 from distgpu.files import Source
 from distgpu.gaussians._files._fields import MAIN_FIELDS
-from distgpu.gaussians._files._formats import CHECKPOINT_MAGIC
 from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._plain_data import dtype_from_json, from_json
+from distgpu.gaussians._files._recognise import CHECKPOINT_MAGIC
 
 VERSION = 1
 _PREFIX = struct.Struct("<8sIIQ")  # Magic, version, the description's CRC-32, and its length.

@@ -1,70 +1,63 @@
-"""Which format a file is in, by its content where that tells and else by its name."""
+"""The table of scene formats."""
 
 from __future__ import annotations
 
-import os
-import zlib
-from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
-from typing import Literal
+from collections.abc import Callable
+from typing import NamedTuple
 
 from distgpu._errors import BadValue
-from distgpu.files import Source
-
-CHECKPOINT_MAGIC = b"\x89DGCKPT\n"
-
-_FOREIGN = (".spz", ".sog", ".ksplat")
-_GZIP, _ZIP, _SPZ = b"\x1f\x8b\x08", b"PK\x03\x04", b"NGSP"
-
-
-def input_format(source: Source) -> Literal["ply", "splat"]:
-    """The format to read `source` as. For any other file, raise with the way to a readable one."""
-    head = source.read(0, 4096)
-    name = os.path.basename(source.path).lower()
-    if not head:
-        raise source.error("the file is empty")
-    if head.removeprefix(BOM_UTF8).lower().split(maxsplit=1)[:1] == [b"ply"]:
-        return "ply"
-    if head.startswith(CHECKPOINT_MAGIC):
-        raise source.error("this is a checkpoint; read it with Gaussians.load_checkpoint")
-    if head.startswith(b"version https://git-lfs"):
-        raise source.error("this is a Git LFS pointer; fetch the scene itself with `git lfs pull`")
-    if foreign := _foreign_format(name, head):
-        raise source.error(f"{foreign} scenes are not read; convert it to PLY, as splat-transform does")
-    if name.endswith(".splat"):
-        return "splat"
-    if head.startswith((_GZIP, _ZIP)):
-        raise source.error("this is a compressed archive; unpack it first")
-    if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-        raise source.error("this is UTF-16 text; save a PLY file as ASCII")
-    raise source.error("not a scene file: it neither starts with `ply` nor is named *.splat")
+from distgpu.comm import Communicator, collectively
+from distgpu.files import Source, warn_of_name
+from distgpu.gaussians._files._compressed_write import chunk_bounds, encode_compressed
+from distgpu.gaussians._files._fields import Arrays, Field
+from distgpu.gaussians._files._origin import Origin
+from distgpu.gaussians._files._ply_load import read_ply
+from distgpu.gaussians._files._ply_write import encode_plain
+from distgpu.gaussians._files._recognise import FOREIGN
+from distgpu.gaussians._files._share import Encoded, Save
+from distgpu.gaussians._files._smear import warn_of_smear
+from distgpu.gaussians._files._splat import encode_splat, read_splat
 
 
-def output_format(path: str) -> Literal["ply", "compressed", "splat"]:
+class Format(NamedTuple):
+    """Both of its functions are collective."""
+
+    read: Callable[[Communicator, Source, Field], tuple[Arrays, Origin]]
+    encode: Callable[[Communicator, Save], Encoded]
+    whole: bool
+    """Whether it holds any field, and not only the standard ones."""
+
+    lacks: tuple[str, ...] = ()
+    """Among those."""
+
+
+def _plain(comm: Communicator, save: Save) -> Encoded:
+    with collectively(comm, "save"):
+        encoded = encode_plain(save.share, save.standard, save.extra, save.origin)
+        warn_of_name(save.path, "a PLY scene", ".ply")
+    return encoded
+
+
+def _compressed(comm: Communicator, save: Save) -> Encoded:
+    bounds = chunk_bounds(comm, save.share, save.layout)
+    if not save.sorted:
+        warn_of_smear(comm, save.path, save.share, bounds)
+    with collectively(comm, "save"):
+        return encode_compressed(save.share, save.layout, bounds, save.origin)
+
+
+FORMATS = {
+    ".compressed.ply": Format(read_ply, _compressed, False),
+    ".splat": Format(read_splat, encode_splat, False, ("shN",)),
+    ".ply": Format(read_ply, _plain, True),
+}
+
+
+def output_format(path: str) -> Format:
     """The format that other programs expect under this name. Raises if it is one that is not written."""
-    name = path.lower()
-    if suffix := next(filter(name.endswith, (*_FOREIGN, ".gz", ".zip")), None):
+    ends = path.lower().endswith
+    if suffix := next(filter(ends, (*FOREIGN, ".gz", ".zip")), None):
         raise BadValue(
             f"cannot write {path}: scenes are saved as .ply, .compressed.ply or .splat, not {suffix}"
         )
-    if name.endswith(".splat"):
-        return "splat"
-    return "compressed" if name.endswith(".compressed.ply") else "ply"
-
-
-def _foreign_format(name: str, head: bytes) -> str | None:
-    if head.startswith(_SPZ) or _unzipped(head).startswith(_SPZ):
-        return ".spz"
-    # A SOG scene is a meta.json and WebP pictures, in a folder or in a zip archive.
-    if name == "meta.json" or (head.startswith(_ZIP) and (b"meta.json" in head or b".webp" in head)):
-        return ".sog"
-    # A .ksplat header has the version, 0.1, and then 4,096 bytes that are nearly all spare.
-    if head.startswith(b"\x00\x01") and head[64:] == bytes(4032):
-        return ".ksplat"
-    return next((suffix for suffix in _FOREIGN if name.endswith(suffix)), None)
-
-
-def _unzipped(head: bytes) -> bytes:
-    try:
-        return zlib.decompressobj(wbits=31).decompress(head, len(_SPZ))
-    except zlib.error:
-        return b""
+    return FORMATS[next(filter(ends, FORMATS), ".ply")]

@@ -14,6 +14,7 @@ from distgpu.backends import Buffer, on_host, view
 from distgpu.comm import allgather_objects
 from distgpu.files import Part
 from distgpu.gaussians._files._fields import MAIN_FIELDS, Arrays, Field
+from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._pieces import pieces
 
 if TYPE_CHECKING:
@@ -70,3 +71,18 @@ def share_of(comm: Communicator, buffers: Mapping[str, Buffer]) -> Share:
 def _typed(array: NDArray[Any], field: Field) -> NDArray[Any]:
     with np.errstate(over="ignore", invalid="ignore"):
         return np.ascontiguousarray(array, field.dtype).reshape(len(array), *field.shape)
+
+
+class Save(NamedTuple):
+    """What a format is to encode."""
+
+    path: str
+    share: Share
+    standard: list[Field]
+    extra: list[Field]
+    origin: Origin
+    sorted: bool
+
+    @property
+    def layout(self) -> list[Field]:
+        return self.standard + self.extra

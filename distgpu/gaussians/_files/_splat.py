@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from distgpu._errors import BadValue
 from distgpu.backends import Device, as_array, to_numpy
+from distgpu.comm import Communicator, collectively, device_of, even_share
 from distgpu.files import Part, Source
 from distgpu.gaussians._files._fields import FLOAT32, MAIN_FIELDS, SH0, Arrays, Field, allocate, sh_rest
+from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._pieces import read_records
 from distgpu.gaussians._files._quantised import Visible, level_of, logit_of, sh0_of
-from distgpu.gaussians._files._share import Encoded, Share
+from distgpu.gaussians._files._share import Encoded, Save, Share
 from distgpu.kernel import Kernel
 
 _ROW = np.dtype([("mean", "<f4", 3), ("scale", "<f4", 3), ("rgba", "u1", 4), ("quat", "u1", 4)])
@@ -26,14 +28,15 @@ SCALES = Kernel(
 )
 
 
-def splat_count(source: Source) -> int:
-    count, spare = divmod(source.size, _ROW.itemsize)
-    if spare:
-        raise source.error(f"truncated: {source.size:,} bytes are not whole rows of {_ROW.itemsize}")
-    return count
+def read_splat(comm: Communicator, source: Source, means: Field) -> tuple[Arrays, Origin]:
+    with collectively(comm, "load"):
+        count, spare = divmod(source.size, _ROW.itemsize)
+        if spare:
+            raise source.error(f"truncated: {source.size:,} bytes are not whole rows of {_ROW.itemsize}")
+        return _read_rows(device_of(comm), source, even_share(count, comm.rank, comm.size), means), Origin()
 
 
-def read_splat(device: Device, source: Source, rows: range, means: Field) -> Arrays:
+def _read_rows(device: Device, source: Source, rows: range, means: Field) -> Arrays:
     out = allocate([means, *MAIN_FIELDS[1:], SH0, sh_rest(0)], len(rows))
     for place, records in read_records(source, 0, _ROW, rows):
         with np.errstate(invalid="ignore"):  # Widening a signalling NaN.
@@ -45,10 +48,11 @@ def read_splat(device: Device, source: Source, rows: range, means: Field) -> Arr
     return out
 
 
-def encode_splat(device: Device, share: Share, layout: list[Field]) -> Encoded:
-    if not share.total:
-        raise BadValue("save: a .splat file without rows would be empty; save this scene as .ply")
-    return Encoded(b"", share.total * _ROW.itemsize, _parts(device, share, layout))
+def encode_splat(comm: Communicator, save: Save) -> Encoded:
+    with collectively(comm, "save"):
+        if not (total := save.share.total):
+            raise BadValue("save: a .splat file without rows would be empty; save this scene as .ply")
+    return Encoded(b"", total * _ROW.itemsize, _parts(device_of(comm), save.share, save.layout))
 
 
 def _parts(device: Device, share: Share, layout: list[Field]) -> Iterator[Part]:

@@ -11,20 +11,16 @@ from numpy.typing import NDArray
 
 from distgpu._errors import as_path, warn
 from distgpu.backends import on_host
-from distgpu.comm import broadcast_object, collectively, device_of
-from distgpu.files import check_writable, shared_file, warn_of_name
-from distgpu.gaussians._files._compressed_write import chunk_bounds, encode_compressed
+from distgpu.comm import broadcast_object, collectively
+from distgpu.files import check_writable, shared_file
 from distgpu.gaussians._files._fields import Field
 from distgpu.gaussians._files._formats import output_format
 from distgpu.gaussians._files._layout import extra_layout, standard_layout
 from distgpu.gaussians._files._morton import in_morton_order
 from distgpu.gaussians._files._origin import Origin
-from distgpu.gaussians._files._ply_write import encode_plain
 from distgpu.gaussians._files._quantised import sh0_of
 from distgpu.gaussians._files._rgb import RGB, rgb_colours, rgb_layout
-from distgpu.gaussians._files._share import Share, field_buffers, share_of
-from distgpu.gaussians._files._smear import warn_of_smear
-from distgpu.gaussians._files._splat import encode_splat
+from distgpu.gaussians._files._share import Save, Share, field_buffers, share_of
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
@@ -54,26 +50,15 @@ def write_scene(
     with collectively(comm, "save") as facts:
         buffers = field_buffers(fields)
         standard = standard_layout(buffers)
-        extra = extra_layout(buffers, origin) if kind == "ply" else rgb_layout(buffers)
+        extra = extra_layout(buffers, origin) if kind.whole else rgb_layout(buffers)
         facts["fields"] = ", ".join(f"{f.name} {f.dtype.name}{list(f.shape)}" for f in standard + extra)
     if sort:
         buffers = in_morton_order(comm, {field.name: buffers[field.name] for field in standard + extra})
     share = share_of(comm, buffers)
 
-    if kind != "ply" and extra:
+    if extra and not kind.whole:
         _warn_of_glare(comm, path, share, extra)
-    if kind == "compressed":
-        bounds = chunk_bounds(comm, share, standard + extra)
-        if not sort:
-            warn_of_smear(comm, path, share, bounds)
-    with collectively(comm, "save"):
-        if kind == "compressed":
-            encoded = encode_compressed(share, standard + extra, bounds, origin)
-        elif kind == "splat":
-            encoded = encode_splat(device_of(comm), share, standard + extra)
-        else:
-            encoded = encode_plain(share, standard, extra, origin)
-            warn_of_name(path, "a PLY scene", ".ply")
+    encoded = kind.encode(comm, Save(path, share, standard, extra, origin, bool(sort)))
     with shared_file(comm, path, encoded.size) as file:
         if comm.rank == 0:
             file.write(0, encoded.header)
@@ -104,9 +89,9 @@ def omitted_fields(path: str, fields: Mapping[str, Any]) -> list[str]:
     """The fields with values for which the format of `path` has no place."""
     kind, buffers = output_format(path), field_buffers(fields)
     layout = standard_layout(buffers) + rgb_layout(buffers)
-    kept = {field.name for field in layout} - ({"shN"} if kind == "splat" else set())
+    kept = {field.name for field in layout} - set(kind.lacks)
     held = (name for name, buffer in buffers.items() if 0 not in buffer.shape[1:])
-    return [] if kind == "ply" else [name for name in held if name not in kept]
+    return [] if kind.whole else [name for name in held if name not in kept]
 
 
 def base_colours(fields: Mapping[str, Any]) -> NDArray[np.float32] | None:
