@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from distgpu.cli._bench._page import markdown_table
 from distgpu.cli._bench._runs import read_runs, title
-from distgpu.comm.collectives._groups import group_sizes
+from distgpu.comm.collectives._groups import GROUP, group_sizes
+from distgpu.comm.collectives._reduce import LONG_SLICE_BYTES, SCRATCH_BYTES
+from distgpu.comm.collectives._rounds import Rounds
 
 DOCS = Path(__file__).parent.parent / "docs"
 GPUS = (8, 64, 512, 4096)
@@ -30,6 +32,8 @@ class Model(NamedTuple):
     """Collectives, exchanges and messages on P ranks."""
 
     nbytes: Callable[[int], float]
+    counted_traffic: Callable[[int], tuple[int, int, int]] | None = None
+    """Where the record's smaller array takes another way."""
 
     def seconds(self, ranks):
         collectives, exchanges, messages = self.traffic(ranks)
@@ -50,6 +54,14 @@ def models(run, counts):
     def grouped(ranks):
         sizes = group_sizes(ranks)
         return 1, 2 * len(sizes), 2 * sum(size - 1 for size in sizes)
+
+    def forwarded(ranks, nbytes):
+        """Traffic and bytes."""
+        if ranks <= GROUP or nbytes >= LONG_SLICE_BYTES * ranks:
+            return (1, 2, 2 * (ranks - 1)), 2 * nbytes * (1 - 1 / ranks)
+        pieces, sizes = math.ceil(nbytes * Rounds.COPIES / SCRATCH_BYTES), group_sizes(ranks)
+        traffic = 1 + pieces, pieces * len(sizes), pieces * sum(size - 1 for size in sizes)
+        return traffic, nbytes * sum(1 - 1 / size for size in (*sizes, ranks))
 
     bits, scan = row("scan", r"cumsum, 2\^(\d+)")
     millions, relocate = row("gaussians", r"relocate, (\d+)M rows")
@@ -93,8 +105,9 @@ def models(run, counts):
             "the same, reproducible",
             "long reproducible allreduce",
             reading * summed,
-            lambda p: (1, 2, 2 * (p - 1)),
-            lambda p: 2 * summed * (1 - 1 / p),
+            lambda p: forwarded(p, summed)[0],
+            lambda p: forwarded(p, summed)[1],
+            lambda p: forwarded(p, 1 << 20)[0],
         ),
     ]
 
@@ -102,7 +115,7 @@ def models(run, counts):
 def _check(model, counts):
     """A formula has the counted rounds, and no fewer messages: a small test misses some peers."""
     for ranks in (4, 8, 16, 32):
-        collectives, exchanges, messages = model.traffic(ranks)
+        collectives, exchanges, messages = (model.counted_traffic or model.traffic)(ranks)
         counted = counts[model.counted][str(ranks)]
         if (collectives, exchanges) != (counted["collectives"], counted["exchanges"]) or messages < counted[
             "messages"

@@ -29,7 +29,7 @@ SCRATCH_BYTES = 128 << 20
 SMALL_BYTES = 8 << 10
 """Up to here every rank gets every row, in O(log P) rounds. Beyond, each folds one slice of all rows."""
 
-LONG_SLICE_BYTES = 1 << 20
+LONG_SLICE_BYTES = 128 << 10
 """A message this long costs its bytes and little more, so it goes straight to its rank."""
 
 _PYTHON_FOLDS = {"sum": ("bool", "int64", "uint64"), "prod": ("int64", "uint64")}
