@@ -65,6 +65,9 @@ class _CuPy(Library):
         key += self, data.device_id, array.dtype, array.shape, array.strides, address & 15
         return address
 
+    def new(self, device: Device, shape: Shape, dtype: DType) -> tuple[Any, int]:
+        return (array := device.array(shape, dtype)), array.data.ptr
+
     def current(self, device: Device) -> Stream | None:
         if _thread.has_context and runtime.getDevice() == device.ordinal:
             return device.foreign_stream(_current_stream(device.ordinal).ptr)

@@ -180,11 +180,11 @@ class Prepared:
         )
         """The stream, if it takes no `ordered` to work on it."""
         self._makers, self._shortcut = list(makers.items()), shortcut
-        self.binds = bool(makers) or shortcut is None
+        self.binds = bool(makers or self.plan.scratch_bytes) or shortcut is None
         self.execute: Callable[[Any, Stream], None] = shortcut or self.plan.execute
 
     def bind(self, arrays: list[Any], values: list[Any]) -> Any:
         """Allocate the results, into `arrays`, and the scratch. Returns what `execute` takes."""
         for place, make in self._makers:
             arrays[place], values[place] = make(arrays)
-        return values if self._shortcut else self.plan.bind(*values)
+        return self.plan.extend(values) if self._shortcut else self.plan.bind(*values)

@@ -39,6 +39,9 @@ class Plan:
         self.writes = [region for step in self.steps for region in step.writes]
         slots = dict.fromkeys(region.slot for region in (*self.reads, *self.writes))
         self._fixed = {slot: slot.buffer.address for slot in slots if slot.buffer is not None}
+        # An argument that this rank does not have, such as the `out` of a reduce away from its root.
+        empty = slots.keys() - {region.slot for region in (*self.reads, *self.writes) if region.size}
+        self._fixed |= {slot: 0 for slot in empty - {*self.arguments} if slot.source == "argument"}
         self._scratch, self.scratch_bytes = _lay_out(slot for slot in slots if slot.source == "scratch")
         self._pinned, self.pinned_bytes = _lay_out(slot for slot in slots if slot.source == "pinned")
         # MPI and the host know nothing of streams: they wait at the start, and after each device step.
@@ -49,9 +52,28 @@ class Plan:
             busy = not device.is_host and (not isinstance(step, HostStep) or step.queues_work)
 
     def shortcut(self) -> Shortcut | None:
-        """`execute` on the list of its arguments' values, with no `bind`, if it is one step that has that."""
-        simple = len(self.steps) == 1 and not (self._scratch or self._pinned or self._schedule[0][0])
-        return self.steps[0].shortcut(self.arguments) if simple else None
+        """`execute` on the list of its arguments' values, after `extend`, if all its steps have that."""
+        if self._pinned or any(waits for waits, _ in self._schedule):
+            return None
+        slots = [*self.arguments, *(slot for slot, _ in self._scratch)]
+        each = [one for step in self.steps if (one := step.shortcut(slots))]
+        if len(each) < len(self.steps):
+            return None
+
+        def execute(values: list[Any], stream: Stream) -> None:
+            for one in each:
+                one(values, stream)
+
+        return each[0] if len(each) == 1 else execute
+
+    def extend(self, values: list[Any]) -> list[Any]:
+        """`bind`, for the shortcut: adds the addresses of the scratch, and what keeps that alive."""
+        if self._scratch:
+            memory, start = self.device.allocate(self.scratch_bytes)
+            for _, offset in self._scratch:
+                values.append(start + offset)
+            values.append(memory)
+        return values
 
     def bind(self, *values: Any) -> Bound:
         """Allocate for one run. This is the only part that can run out of memory."""

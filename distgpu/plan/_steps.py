@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
@@ -117,6 +118,13 @@ class Zero(Step):
         if target.size:
             stream.zero(bound[target.slot] + target.offset, target.nbytes)
 
+    def shortcut(self, arguments: list[Slot]) -> Shortcut | None:
+        (target,) = self.writes
+        if not target.size or target.slot not in arguments:
+            return None
+        at, offset, nbytes = arguments.index(target.slot), target.offset, target.nbytes
+        return lambda values, stream: stream.zero(values[at] + offset, nbytes)
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -190,3 +198,12 @@ class Launch(Step):
             for slot in self.scalars:
                 values.append(bound[slot])
             self._function(stream, self.groups, self.threads, values)
+
+    def shortcut(self, arguments: list[Slot]) -> Shortcut | None:
+        slots = [*(slot for slot, _ in self._addresses), *self.scalars]
+        plain = all(slot in arguments and not offset for slot, offset in self._addresses)
+        if self._function is None or len(slots) < 2 or not plain:
+            return None
+        function, groups, threads = self._function, self.groups, self.threads
+        pick = operator.itemgetter(*map(arguments.index, slots))
+        return lambda values, stream: function(stream, groups, threads, pick(values))

@@ -1,7 +1,7 @@
 """Small calls beside the rawest way to do the same work. They show what Python and the checks cost.
 
 A figure is the time of one call in a batch that ends with a wait for the device. The two sides' batches take
-turns. The peers of an allreduce write into a NumPy array or, on a GPU, into device memory.
+turns. On a GPU, a case "and wait" is a single call on the idle device.
 """
 
 from __future__ import annotations
@@ -99,13 +99,17 @@ def _batch(call: Call, length: int) -> Call:
     return calls
 
 
+def _row(comm: dg.Communicator, case: str, ours: Call, name: str, peer: Call, length: int, turns: int) -> Row:
+    sides = _batch(ours, length), _batch(peer, length)
+    times = [[measure(comm, side, repeats=1) / length for side in sides] for _ in range(turns)]
+    seconds, theirs = map(statistics.median, zip(*times, strict=True))
+    return Row(case, seconds, {name: theirs}, {"µs": seconds * 1e6, "times the peer's": seconds / theirs})
+
+
 def run(comm: dg.Communicator, quick: bool) -> Iterator[Row]:
     length, turns, torch = *((2, 1) if quick else (_BATCH, _TURNS)), None if quick else optional("torch")
     local = itertools.chain(_kernels(comm), _reductions(comm, torch))
     for case, ours, name, peer in local if comm.size == 1 else _communication(comm, torch):
-        times = [
-            [measure(comm, _batch(side, length), repeats=1) / length for side in (ours, peer)]
-            for _ in range(turns)
-        ]
-        seconds, theirs = map(statistics.median, zip(*times, strict=True))
-        yield Row(case, seconds, {name: theirs}, {"µs": seconds * 1e6, "of the peer's": seconds / theirs})
+        yield _row(comm, case, ours, name, peer, length, turns)
+        if comm.size == 1 and not device_of(comm).is_host:
+            yield _row(comm, f"{case}, and wait", ours, name, peer, 1, turns * 10)

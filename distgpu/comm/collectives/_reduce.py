@@ -83,7 +83,7 @@ class Reduction(Collective):
             first, piece = max(wanted.start, start), x[start : start + rows.size]
             total = rows[first - start : max(wanted.stop - start, 0)]
             steps += [*rounds.transpose(piece), *self.fold(mine, rows), *self.link.allgather(mine, rows)]
-            steps += [Copy(out[first - wanted.start :][: total.size], total)] * bool(total.size)
+            steps.append(Copy(out[first - wanted.start :][: total.size], total))
         return steps
 
 
