@@ -7,7 +7,9 @@ from distgpu.backends._registry import choose_backend
 from tests.comm.guarded import GuardedDevice, make_mpi_aware
 from tests.comm.oracle import skip_without_nccl
 
-ROUTES = ["auto", "direct", "composed", "staged"] + ["nccl"] * (choose_backend("auto") in ("cuda", "hip"))
+# On SYCL the default is always one of the others.
+OWN_ROUTES = {"host": ["auto"], "sycl": []}.get(choose_backend("auto"), ["auto", "nccl"])
+ROUTES = ["direct", "composed", "staged", *OWN_ROUTES]
 GUARDED = ["guarded unaware", "guarded direct", "guarded composed"]
 
 guarded_device = functools.cache(GuardedDevice)
