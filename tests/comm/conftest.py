@@ -19,6 +19,8 @@ guarded_device = functools.cache(GuardedDevice)
 def routed(request, comm, monkeypatch):
     """A communicator on each route, and on memory that only its device and an aware MPI may touch."""
     route = request.param.split()[-1]
+    if comm.size == 1 and route in ("direct", "composed"):
+        pytest.skip("one rank sends nothing, so this route is the default one")
     if route in ("direct", "composed") and not comm._peers.routes.awareness(comm._device).aware:
         pytest.skip("this MPI does not take device memory")
     if route == "nccl":
