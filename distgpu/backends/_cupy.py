@@ -7,6 +7,7 @@ import functools
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType, SimpleNamespace
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ import numpy as np
 from cupy.cuda import driver, nvrtc, runtime
 
 from distgpu._errors import BadType, CompileError, OutOfMemory
-from distgpu.backends import _runtime_compiler
+from distgpu.backends import _device_sharing, _runtime_compiler
 from distgpu.backends._buffer import Buffer, Library
 from distgpu.backends._capture import Captured
 from distgpu.backends._device import (
@@ -181,6 +182,7 @@ class CuPyDevice(Device):
         self.identity = f"{runtime.deviceGetPCIBusId(ordinal)} {facts.get('uuid', b'')[:16].hex()}".strip()
         self.units, self.lanes = facts["multiProcessorCount"], facts["warpSize"]
         self.int8_mma = not runtime.is_hip and facts["major"] >= 8
+        self.side_by_side = _device_sharing.under_mps(ordinal)
         self.modules = Modules()
         self.foreign_stream = functools.lru_cache(256)(functools.partial(_Stream, self))  # type: ignore[method-assign]
 
@@ -223,6 +225,18 @@ class CuPyDevice(Device):
         with warnings.catch_warnings(action="ignore"):  # CuPy warns when an optional library is missing.
             from distgpu.backends import _nccl
         return _nccl if _nccl.installed() else None
+
+    def offer(self, nbytes: int) -> AbstractContextManager[tuple[object, int, Any]]:
+        with self.stream():
+            return nullcontext(_device_sharing.offer(nbytes))
+
+    def accept(self, handle: Any) -> tuple[object, int]:
+        with self.stream():
+            return _device_sharing.accept(handle)
+
+    def synchronize(self) -> None:
+        with self.stream():
+            runtime.deviceSynchronize()
 
     def array(self, shape: Shape, dtype: DType) -> Any:
         if runtime.getDevice() != self.ordinal:

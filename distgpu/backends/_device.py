@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
+from distgpu._errors import Error
 from distgpu.backends._dtypes import BYTE, DType, Shape
 
 if TYPE_CHECKING:
@@ -136,6 +138,12 @@ class Device(ABC):
     lanes: int = 1
     """Threads in a warp or wavefront."""
 
+    side_by_side: bool = False
+    """Whether the kernels of processes that share it run at the same time, and not in turns."""
+
+    checks: tuple[Callable[[], None], ...] = ()
+    """Each raises if work that has finished on it went wrong. They are called when values reach the host."""
+
     most_threads: int = 1 << 62
     """Along the first axis of one launch."""
 
@@ -177,6 +185,18 @@ class Device(ABC):
     def nccl(self) -> Any:
         """The module `_nccl`, if NCCL is installed and works on this kind of device."""
         return None
+
+    def offer(self, nbytes: int) -> AbstractContextManager[tuple[object, int, Any]]:
+        """New memory as (owner, address, handle). Within the block, other processes may `accept` it."""
+        raise Error(f"the {self.backend} backend cannot share its memory")
+
+    def accept(self, handle: Any) -> tuple[object, int]:
+        """Another process's memory, for this device's kernels, as (owner, address)."""
+        raise NotImplementedError
+
+    def synchronize(self) -> None:
+        """Wait for all streams, or where the backend has no way to, for the current one."""
+        self.stream().synchronize()
 
     def foreign_stream(self, native: Any) -> Stream:
         """The stream that another library calls `native`."""

@@ -10,15 +10,22 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Mapping
 from ctypes import Structure, byref, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from typing import TYPE_CHECKING
 
 from cupy.cuda import runtime
 
 from distgpu.backends._driver import call, function
 
+if TYPE_CHECKING:
+    from distgpu.backends._modules import Module
+
 MARK = b"dg_may_start_early"
 """In a binary whose entry points all wait for their predecessor."""
+
+HOLD = b"dg_holds_its_successor"
+"""In one that may wait for another process. Nothing starts early behind it."""
 
 _FIRST_DRIVER = 12030
 _KERNEL_NODE = 0
@@ -52,25 +59,27 @@ def _edges(graph: c_void_p) -> list[tuple[int, int, int]]:
     return list(zip(*columns, strict=True))
 
 
-def start_early(graph: c_void_p, waiting: Container[int], units: int) -> None:
+def start_early(graph: c_void_p, waiting: Mapping[int, Module], units: int) -> None:
     """Loosen the edges along chains of small kernels. `waiting` holds the functions that have the `MARK`."""
     if runtime.is_hip or runtime.driverGetVersion() < _FIRST_DRIVER:
         return
 
     @functools.cache
-    def suits(node: int) -> bool:
+    def suits(node: int, leads: bool) -> bool:
         kind, kernel = c_int(), _KernelNode()
         call("GraphNodeGetType", c_void_p(node), byref(kind))
         if kind.value != _KERNEL_NODE or function("GraphKernelNodeGetParams_v2")(
             c_void_p(node), byref(kernel)
         ):
             return False
-        return kernel.function in waiting and math.prod(kernel.groups) <= _MOST_BLOCKS_A_UNIT * units
+        module, small = waiting.get(kernel.function), math.prod(kernel.groups) <= _MOST_BLOCKS_A_UNIT * units
+        return module is not None and small and not (leads and module.holds)
 
     edges = _edges(graph)
     leaving, entering = (Counter(edge[end] for edge in edges) for end in (0, 1))
     for earlier, later, kind in edges:
-        if kind == _PLAIN and leaving[earlier] == entering[later] == 1 and suits(earlier) and suits(later):
+        chained = kind == _PLAIN and leaving[earlier] == entering[later] == 1
+        if chained and suits(earlier, True) and suits(later, False):
             ends, one = (byref(c_void_p(earlier)), byref(c_void_p(later))), c_size_t(1)
             call("GraphRemoveDependencies_v2", graph, *ends, None, one)
             if function("GraphAddDependencies_v2")(graph, *ends, byref(c_uint64(_EARLY)), one):

@@ -9,12 +9,14 @@ import platform
 import struct
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from distgpu._errors import OutOfMemory
+from distgpu.backends import _host_sharing
 from distgpu.backends._arguments import ArgumentBlock
 from distgpu.backends._buffer import Buffer, Library
 from distgpu.backends._c_compiler import CCompiler, cpu_facts, open_library
@@ -200,6 +202,12 @@ class HostDevice(Device):
 
     def pinned(self, nbytes: int) -> tuple[object, int]:
         return self.allocate(nbytes)
+
+    def offer(self, nbytes: int) -> AbstractContextManager[tuple[object, int, Any]]:
+        return _host_sharing.offer(nbytes)
+
+    def accept(self, handle: Any) -> tuple[object, int]:
+        return _host_sharing.accept(handle)
 
     def allocate(self, nbytes: int) -> tuple[object, int]:
         array = self.array((nbytes + 63,), BYTE)

@@ -42,7 +42,7 @@ class Module:
 
     def __init__(self, modules: Modules, binary: bytes) -> None:
         self.modules, self.handle = modules, driver.moduleLoadData(binary)
-        self._waits = _early_start.MARK in binary
+        self._waits, self.holds = _early_start.MARK in binary, _early_start.HOLD in binary
 
     def __call__(self, name: str, signature: str) -> Packer:
         handle = driver.moduleGetFunction(self.handle, name)

@@ -29,11 +29,12 @@ def _render(figures: Figures) -> Iterator[RenderableType]:
     yield f"MPI: {mpi['library']} (standard {mpi['standard']})"
     answer = "yes" if figures["device_aware"] else "no"
     yield f"Arrays go straight to MPI: {answer} ({figures['device_aware_reason']})"
-    if figures["backend"] in ("cuda", "hip"):
-        for route, obstacle in figures["optional_routes"].items():
+    for route, obstacle in figures["optional_routes"].items():
+        if route != "nccl" or figures["backend"] in ("cuda", "hip"):
             yield f"The {route} route: {f'no ({obstacle})' if obstacle else 'yes'}"
     if figures["shared_device"]:
-        yield "Some ranks share a device, and take turns on it."
+        how = "take turns" if figures["take_turns"] else "run side by side"
+        yield f"Some ranks share a device, and {how} on it."
     if not figures["check"]:
         yield "The agreement check is off (DISTGPU_CHECK=0)."
     yield ""

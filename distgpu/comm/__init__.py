@@ -16,4 +16,5 @@ from distgpu.comm.startup._launcher import cores, world_size
 from distgpu.comm.transports._nccl import try_across_nodes
 from distgpu.comm.transports._routes import MOVING, REDUCING
 from distgpu.comm.transports._selector import Link
+from distgpu.comm.transports._shared._post import Post
 from distgpu.comm.transports._site import ROUTES, save_site, site_name

@@ -129,6 +129,12 @@ class Communicator(Collectives, Unpicklable):
         receive.send = Send(self, "isendrecv", x, dest, tag, via).post(receive)
         return Request(self._peers, "isendrecv", receive.start(), message=True)
 
+    def synchronize(self) -> None:
+        """Wait for this rank's device, and raise what went wrong there. Not collective."""
+        self._device.synchronize()
+        if self._peers.node is not None:
+            self._peers.node.check()
+
     def barrier(self) -> None:
         """Return once every rank has called it. It does not wait for the device. Collective."""
         with collectively(self, "barrier"):
@@ -163,7 +169,7 @@ class Communicator(Collectives, Unpicklable):
         assert isinstance(group, MPI.Intracomm)
         peers = Peers(group.Dup(), self._peers.watchdog.timeout)
         peers.routes, peers.device = self._peers.routes, self._device
-        node = peers.mpi.Split_type(MPI.COMM_TYPE_SHARED)
+        node: Any = peers.mpi.Split_type(MPI.COMM_TYPE_SHARED)
         start_transports(peers, node)
         if not self._peers.check:
             peers.stop_checking()
@@ -173,7 +179,7 @@ class Communicator(Collectives, Unpicklable):
         return made
 
     def route(self, operation: str, x: Any, *, op: Any = "sum", reproducible: bool = False) -> str:
-        """The route of a call such as "allreduce" on `x`: "direct", "composed", "staged" or "nccl".
+        """The route of a call such as "allreduce" on `x`: "shared", "direct", "composed", "staged" or "nccl".
 
         For gather and allgather it supposes that every rank has an `x` of this size. Not collective.
         """

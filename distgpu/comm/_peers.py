@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from distgpu._errors import Error
+from distgpu._errors import Error, MismatchError
 from distgpu.backends import Device, Stream
 from distgpu.comm._mpi import MPI
 from distgpu.comm.control._agreement import Agreement
+from distgpu.comm.control._board import Board
+from distgpu.comm.control._inquiry import Inquiry
 from distgpu.comm.control._watchdog import TAG
+from distgpu.comm.control._wording import name_ranks
 from distgpu.comm.transports._protocol import Job, Transport
 from distgpu.comm.transports._routes import Routes
 from distgpu.comm.transports._selector import Link
-from distgpu.plan import Mode, PlanCache
+from distgpu.comm.transports._shared._node import Node
+from distgpu.comm.transports._shared._post import Post, PostOffice
+from distgpu.plan import Awaited, Mode, PlanCache
 
 _TAGS = range(TAG + 1, 32768)
 """MPI promises no more."""
@@ -31,6 +37,13 @@ class Peers(Agreement):
     """A communicator as the other packages see it: `peers_of(comm)`."""
 
     device: Device
+
+    board: Board | None = None
+    neighbours: Sequence[int] = ()
+    """The ranks on the board."""
+
+    node: Node | None = None
+    post_office: PostOffice | None = None
 
     def __init__(self, mpi: MPI.Intracomm, timeout: float | None) -> None:
         super().__init__(mpi, timeout)
@@ -52,6 +65,27 @@ class Peers(Agreement):
     def on_stream(self) -> bool:
         """Whether some communication is merely queued, and so cannot notice a rank that stays away."""
         return any(transport.on_stream for transport in self.transports)
+
+    def give_up(self, cause: BaseException) -> None:
+        super().give_up(cause)
+        if self.board is not None:
+            self.board.give_up()
+
+    def patrol(
+        self, name: str, awaited: Awaited | None, waited: float, inquiry: Inquiry | None = None
+    ) -> None:
+        if self.board is not None and (dead := [self.neighbours[at] for at in self.board.dead()]):
+            self.give_up(error := MismatchError(f"{name}: {name_ranks(dead)} was killed"))
+            raise error
+        super().patrol(name, awaited, waited, inquiry)
+
+    def open_posts(self, device: Device, *arguments: Any) -> list[Post]:
+        """Lasting boxes in the neighbours' memory, if there can be any. See `PostOffice.open`."""
+        return (
+            self.post_office.open(*arguments)
+            if self.post_office and device is self.post_office.device
+            else []
+        )
 
     def stop_checking(self) -> None:
         """Collective, and blocking."""

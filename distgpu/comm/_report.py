@@ -48,6 +48,7 @@ def describe(comm: Communicator) -> dict[str, Any]:
         "device_aware": aware,
         "device_aware_reason": reason,
         "shared_device": peers.routes.shared and not device.is_host,
+        "take_turns": peers.routes.takes_turns,
         "optional_routes": dict(peers.obstacles),
         "check": peers.check,
         "ranks": allgather_objects(comm, me),

@@ -35,10 +35,15 @@ def _nothing(stream: Stream) -> None:
 
 
 class Atoms(list[Atom]):
-    """The atoms of `nodes` in program order, with their dependencies."""
+    """The atoms of `nodes` in program order, with their dependencies.
 
-    def __init__(self, device: Device, nodes: Sequence[NodeWork], parameters: Sequence[Parameter]) -> None:
-        self._device = device
+    With `polled`, no kernel is left to wait for another rank where the host can do that.
+    """
+
+    def __init__(
+        self, device: Device, nodes: Sequence[NodeWork], parameters: Sequence[Parameter], polled: bool
+    ) -> None:
+        self._device, self._polled = device, polled
         self.feeds = {parameter: Feed(parameter) for parameter in parameters}
         # All staged steps take turns with one block. The edges see to the turns.
         nbytes = max((node.work.plan.pinned_bytes for node in nodes if node.work), default=0)
@@ -82,7 +87,7 @@ class Atoms(list[Atom]):
             for step in work.plan.steps:
                 if isinstance(step, Launch):
                     yield from self._readers(node, work, step, bound)
-                yield self._atom(node, work, step, bound)
+                yield self._atom(node, work, step.on_host() if self._polled else step, bound)
 
     def _readers(self, node: NodeWork, work: Work, step: Launch, bound: Bound) -> Iterator[Atom]:
         """Leave in `bound` the memory that the launch is to load each of its `ArrayUse`s from."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from distgpu._errors import BadType, BadValue, MismatchError
 from distgpu.backends import BYTE, HOST, Buffer, Device, Job
-from distgpu.comm import Communicator, Peers, collective, collectively, device_of, peers_of
+from distgpu.comm import Communicator, Peers, allgather_objects, collective, collectively, device_of, peers_of
 from distgpu.graph._atoms import Atoms
 from distgpu.graph._node import NodeWork
 from distgpu.graph._parameter import Parameter
@@ -78,14 +78,18 @@ def build(comm: Communicator, nodes: Sequence[NodeWork], parameters: Sequence[Pa
         for array in (array for array in arrays if array.device is device):
             leaders.setdefault(array.library, array)
         with device.stream():
-            atoms = Atoms(device, nodes, parameters)
+            atoms = Atoms(device, nodes, parameters, False)
             anchors = list(leaders.values()) or [device.empty((0,), BYTE)]
 
+    # A step on the host may raise, on its rank alone, and the others' kernels would then wait for ever.
+    polled = comm.size > 1 and any(allgather_objects(comm, any(atom.on_host for atom in atoms)))
     # A transport may connect two ranks at their first call, and wait for both. Capturing those calls alone
     # does that now, so that a rank whose native node fails leaves nobody waiting.
-    rehearsal = [atom for atom in atoms if atom.communicates]
     with collectively(comm, _NAME):
-        if rehearsal:
+        if polled and any(peers.on_stream for peers in communicators):
+            with device.stream():
+                atoms = Atoms(device, nodes, parameters, True)
+        if device.captures and (rehearsal := [atom for atom in atoms if atom.communicates]):
             device.capture([Job(a.name, a.run, [at - 1] if at else []) for at, a in enumerate(rehearsal)])
         actions = (captured if device.captures else in_order)(device, atoms)
     return Replay(nodes, atoms, actions, anchors, communicators)

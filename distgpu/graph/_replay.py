@@ -32,8 +32,13 @@ class Replay:
         self._written = list(
             {id(x.owner): x for one in atoms for x in one.writes if x.library.watches}.values()
         )
-        # Work on the stream cannot notice a rank that never launches, so there the ranks meet first.
-        self._meetings = [(one, Claim("Graph.launch")) for one in peers if one.on_stream]
+        # Work on the stream cannot notice a rank that never launches, so the ranks meet before each run.
+        self._meetings = [
+            (one, Claim("Graph.launch", {"the graph": [node.call for node in nodes if node.peers is one]}))
+            for one in peers
+            if one.on_stream or one.node
+        ]
+        self._nodes = [one.node for one in peers if one.node and one.node.device is anchors[0].device]
         with ordered(*anchors, anchors[0].device.empty((0,), anchors[0].dtype)) as stream:
             self._last = LastUse(stream)
         self._memory = nodes, atoms
@@ -64,24 +69,41 @@ class Replay:
             mark_written(*self._written)
         for check in self._checks:
             check()
-        for peers, claim in self._meetings:
-            peers.agree(claim)
-        feeds, actions = self._feeds, self.actions
         with ordered(*self._anchors) as stream:
-            self._last.follow(stream)
+            turns = [self._last, *(node.last_use for node in self._nodes[:1])]
+            for last in turns:
+                last.follow(stream)
             try:
                 for _ in range(times):
-                    for feed in feeds:
-                        feed.before_run(stream)
-                    for action in actions:
-                        action(stream)
-                    for feed in feeds:
-                        feed.after_run()
-            except Exception:
-                self._recover(stream)
-                raise
+                    self._once(stream)
             finally:
-                self._last.mark(stream)
+                for last in turns:
+                    last.mark(stream)
+
+    def _once(self, stream: Stream) -> None:
+        for peers, claim in self._meetings:
+            peers.agree(claim)
+        for node in self._nodes:
+            node.check()
+            if node.spins and node.board.threaded:
+                # Threads may launch in another order on each rank, so none may hold up the others' stream.
+                stream.synchronize()
+                with node.peers.side_stream(node.device) as own:
+                    self._act(own)
+                return own.synchronize()
+        self._act(stream)
+
+    def _act(self, stream: Stream) -> None:
+        try:
+            for feed in self._feeds:
+                feed.before_run(stream)
+            for action in self.actions:
+                action(stream)
+            for feed in self._feeds:
+                feed.after_run()
+        except Exception:
+            self._recover(stream)
+            raise
 
     def _recover(self, stream: Stream) -> None:
         """After a run that stopped part-way, leave no message in flight."""

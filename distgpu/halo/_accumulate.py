@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from distgpu.backends import BYTE, Device
-from distgpu.halo._boxes import Assignment, View, assign_boxes
+from distgpu.halo._boxes import Assignment, View
 from distgpu.halo._fill import fill_constants
 from distgpu.halo._ghosts import Run, Runs
 from distgpu.halo._mailbox import Mailbox
@@ -57,20 +57,14 @@ def accumulate_steps(device: Device, traffic: Traffic, mailbox: Mailbox, tag: in
     outgoing, incoming, local = traffic.outgoing, traffic.incoming, traffic.local
     # This rank's own terms are set aside too, so that one kernel can both add them and zero their cells.
     aside = fixed(device.empty((local.nbytes,), BYTE))
-    pack = [
-        Assignment(box.shape, box.field.dtype, parcels.view(buffer, box), [box.ghosts()])
-        for parcels, buffer in ((incoming, mailbox.ghosts), (local, aside))
-        for box in parcels.boxes
-    ]
-    send = mailbox.link.exchange(incoming.messages(mailbox.ghosts), outgoing.messages(mailbox.originals), tag)
-    arrived = {
-        (box.field, box.runs): parcels.view(buffer, box)
-        for parcels, buffer in ((outgoing, mailbox.originals), (local, aside))
-        for box in parcels.boxes
-    }
+    leaving = [(box, mailbox.leaving(incoming, box)) for box in incoming.boxes]
+    kept = [(box, local.view(aside, box)) for box in local.boxes]
+    arriving = [(box, mailbox.arriving(outgoing, box)) for box in outgoing.boxes]
+    pack = [Assignment(box.shape, box.field.dtype, view, [box.ghosts()]) for box, view in (*leaving, *kept)]
+    arrived = {(box.field, box.runs): view for box, view in (*arriving, *kept)}
     ghosts = [*incoming.boxes, *local.boxes, *traffic.constant]
     add = [
         *(job for field in traffic.fields for job in _sums(field, arrived)),
         *fill_constants(device, ghosts, [bytes(box.field.dtype.itemsize) for box in ghosts]),
     ]
-    return [*assign_boxes(device, pack), *send, *assign_boxes(device, add)]
+    return mailbox.delivery(pack, incoming, outgoing, add, tag).whole

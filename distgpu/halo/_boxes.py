@@ -13,7 +13,7 @@ from distgpu.backends import Device, DType, Shape, field_runs, has_gaps, number_
 from distgpu.kernel import Program, skeleton
 from distgpu.plan import Launch, Region, Step, table
 
-_TILE = {"c": 4096, "cu": 256, "cl": 256}
+TILE = {"c": 4096, "cu": 256, "cl": 256}
 """Words in a tile. On the host, a tile of a strided face touches 256 KiB, which stays in the cache for
 the opposite face's tile; elsewhere a thread takes one word."""
 
@@ -56,9 +56,10 @@ class Assignment(NamedTuple):
     add: bool = False
 
 
-def boxes_program(dialect: str, arrays: int) -> Program:
+def boxes_program(dialect: str, arrays: int, stem: str = "halo/boxes") -> Program:
     each = {"DG_EACH_ARRAY(X)": " ".join(f"X({number})" for number in range(arrays))}
-    return skeleton("halo/boxes", DG_TILE=_TILE[dialect], DG_ARRAYS=arrays, **each)
+    threads = 1 if dialect == "c" else TILE[dialect]
+    return skeleton(stem, DG_TILE=TILE[dialect], DG_THREADS=threads, DG_ARRAYS=arrays, **each)
 
 
 def check_addable(dtype: DType) -> None:
@@ -99,8 +100,19 @@ def _describe(job: Assignment, numbers: dict[Region, int]) -> list[int]:
     return entry
 
 
-def _launch(device: Device, jobs: list[Assignment], numbers: dict[Region, int]) -> Launch:
-    tile = _TILE[device.dialect]
+class Tiles(NamedTuple):
+    """The table of boxes.h for some jobs."""
+
+    table: Region | int
+    count: int  # type: ignore[assignment]
+    threads: int
+    written: list[Region]
+
+
+def tiles_of(device: Device, jobs: list[Assignment], numbers: dict[Region, int]) -> Tiles:
+    tile = TILE[device.dialect]
+    if not jobs:
+        return Tiles(0, 0, 1 if device.dialect == "c" else tile, [])
     entries = [_describe(job, numbers) for job in jobs]
     counts = np.array([entry[1] for entry in entries])
     firsts = [np.arange(0, count, tile) for count in counts]
@@ -111,23 +123,32 @@ def _launch(device: Device, jobs: list[Assignment], numbers: dict[Region, int]) 
     order = np.lexsort((first / counts[boxes], np.array([numbers[region] for region in larger])[boxes]))
     tiles = np.stack([places[boxes], first], axis=1)[order]
     words = np.concatenate([tiles.ravel(), *entries], dtype=np.int64)
-
-    capacity = -(-len(numbers) // _FEWEST_ARRAYS) * _FEWEST_ARRAYS
-    entry = boxes_program(device.dialect, capacity).entry(device, "dg_boxes", "R" * (1 + capacity))
     threads = int(counts.sum()) // len(tiles) // _WORDS_PER_ELEMENT if device.dialect == "c" else tile
-    arrays = [*numbers, *[0] * (capacity - len(numbers))]
-    written = list(dict.fromkeys(job.target.region for job in jobs))
-    return Launch(entry, len(tiles), threads, table(device, words), *arrays, writes=written)
+    return Tiles(
+        table(device, words), len(tiles), threads, list(dict.fromkeys(job.target.region for job in jobs))
+    )
 
 
-def _batches(jobs: Iterable[Assignment]) -> Iterator[tuple[list[Assignment], dict[Region, int]]]:
-    batch: list[Assignment] = []
-    numbers: dict[Region, int] = {}
-    for job in jobs:
+def array_arguments(numbers: dict[Region, int]) -> list[Region | int]:
+    return [*numbers, *[0] * (-len(numbers) % _FEWEST_ARRAYS)]
+
+
+def _launch(device: Device, jobs: list[Assignment], numbers: dict[Region, int]) -> Launch:
+    tiles, arrays = tiles_of(device, jobs, numbers), array_arguments(numbers)
+    entry = boxes_program(device.dialect, len(arrays)).entry(device, "dg_boxes", "R" * (1 + len(arrays)))
+    return Launch(entry, tiles.count, tiles.threads, tiles.table, *arrays, writes=tiles.written)
+
+
+def batches(
+    jobs: Iterable[Assignment], first: Sequence[Region] = ()
+) -> Iterator[tuple[list[Assignment], dict[Region, int]]]:
+    """The jobs of each launch, and its arrays' numbers, which begin with those of `first`."""
+    batch, numbers = list[Assignment](), {region: at for at, region in enumerate(first)}
+    for job in (part for whole in jobs if whole.dtype.itemsize for part in _by_field(whole)):
         regions = dict.fromkeys(view.region for view in (job.target, *job.sources))
         if len(numbers.keys() | regions) > _MOST_ARRAYS:
             yield batch, numbers
-            batch, numbers = [], {}
+            batch, numbers = [], {region: at for at, region in enumerate(first)}
         batch.append(job)
         for region in regions:
             numbers.setdefault(region, len(numbers))
@@ -143,5 +164,4 @@ def _by_field(job: Assignment) -> Iterator[Assignment]:
 
 def assign_boxes(device: Device, jobs: Iterable[Assignment]) -> list[Step]:
     """The launch that does all the jobs in any order, so no job may write what another touches."""
-    parts = (part for job in jobs if job.dtype.itemsize for part in _by_field(job))
-    return [_launch(device, *batch) for batch in _batches(parts)]
+    return [_launch(device, *batch) for batch in batches(jobs)]

@@ -10,7 +10,7 @@ from typing import Any
 from distgpu._errors import BadType, BadValue
 from distgpu.array import DistArray
 from distgpu.backends import Buffer
-from distgpu.comm import peers_of
+from distgpu.comm import Post, peers_of
 from distgpu.halo._accumulate import accumulate_steps
 from distgpu.halo._boxes import check_addable
 from distgpu.halo._fill import fill_steps
@@ -47,13 +47,18 @@ class HaloSteps:
     """For arrays like `planned`. Make it with their stream current."""
 
     def __init__(
-        self, planned: Sequence[DistArray], traffic: Traffic, tags: Sequence[int], mode: Mode
+        self,
+        planned: Sequence[DistArray],
+        traffic: Traffic,
+        tags: Sequence[int],
+        post: Post | None,
+        mode: Mode,
     ) -> None:
         self._planned, self.traffic, self.tags = planned, traffic, tags
         self._device = device = planned[0]._buffer.device
-        self._mailbox = Mailbox(peers_of(planned[0].comm).link(device, mode), traffic)
-        send, unpack = fill_steps(device, traffic, self._mailbox, tags[0])
-        self.steps = {"exchange": send + unpack, "start": send, "wait": unpack}
+        self._mailbox = Mailbox(peers_of(planned[0].comm).link(device, mode), traffic, post, mode)
+        fill = fill_steps(device, traffic, self._mailbox, tags[0])
+        self.steps = {"exchange": fill.whole, "start": fill.send, "wait": fill.receive}
 
     def add_accumulate(self) -> list[Step]:
         for field in self.traffic.fields:

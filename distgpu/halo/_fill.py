@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from distgpu.backends import Device
-from distgpu.halo._boxes import Assignment, View, assign_boxes
-from distgpu.halo._mailbox import Mailbox
+from distgpu.halo._boxes import Assignment, View
+from distgpu.halo._mailbox import Delivery, Mailbox
 from distgpu.halo._traffic import GhostBox, Traffic
 from distgpu.halo._walls import constant_bytes
-from distgpu.plan import Step, table
+from distgpu.plan import table
 
 
 def fill_constants(device: Device, boxes: Sequence[GhostBox], cells: Sequence[bytes]) -> Iterator[Assignment]:
@@ -29,15 +29,14 @@ def _copy(box: GhostBox, target: View, source: View) -> Assignment:
     return Assignment(box.shape, box.field.dtype, target, [source])
 
 
-def fill_steps(device: Device, traffic: Traffic, mailbox: Mailbox, tag: int) -> tuple[list[Step], list[Step]]:
-    """The first also writes the ghost cells that need no message, so that it alone reads owned cells."""
+def fill_steps(device: Device, traffic: Traffic, mailbox: Mailbox, tag: int) -> Delivery:
+    """Sending also writes the ghost cells that need no message, so that it alone reads owned cells."""
     outgoing, incoming = traffic.outgoing, traffic.incoming
     walls = [constant_bytes(box.constant, box.field.dtype) for box in traffic.constant]  # type: ignore[arg-type]
     pack = [
-        *(_copy(box, outgoing.view(mailbox.originals, box), box.originals()) for box in outgoing.boxes),
+        *(_copy(box, mailbox.leaving(outgoing, box), box.originals()) for box in outgoing.boxes),
         *(_copy(box, box.ghosts(), box.originals()) for box in traffic.local.boxes),
         *fill_constants(device, traffic.constant, walls),
     ]
-    send = mailbox.link.exchange(outgoing.messages(mailbox.originals), incoming.messages(mailbox.ghosts), tag)
-    unpack = [_copy(box, box.ghosts(), incoming.view(mailbox.ghosts, box)) for box in incoming.boxes]
-    return [*assign_boxes(device, pack), *send], assign_boxes(device, unpack)
+    unpack = [_copy(box, box.ghosts(), mailbox.arriving(incoming, box)) for box in incoming.boxes]
+    return mailbox.delivery(pack, outgoing, incoming, unpack, tag)

@@ -11,6 +11,7 @@ from distgpu.array import DistArray
 from distgpu.backends import ordered
 from distgpu.comm import Peers, Request, collective, collectively, peers_of
 from distgpu.halo._calls import HaloSteps, padded_blocks
+from distgpu.halo._mailbox import open_posts
 from distgpu.halo._regions import Slices, split_block
 from distgpu.halo._traffic import Field, Traffic
 from distgpu.halo._walls import as_walls, check_constants
@@ -73,12 +74,15 @@ class Halo(Unpicklable):
         # Only now is it certain that every rank takes its tags.
         tags = peers_of(comm).new_tag(), peers_of(comm).new_tag()
         with collectively(comm, "Halo"):
-            self._use(Traffic([Field(a._layout, a.dtype, walls) for a in arrays], bool(corners)), tags, "run")
+            traffic = Traffic([Field(a._layout, a.dtype, walls) for a in arrays], bool(corners))
+        self._posts = open_posts(self._peers, device, traffic, tags[0])
+        with collectively(comm, "Halo"):
+            self._use(traffic, tags, "run")
         self._closed = False
 
     def _use(self, traffic: Traffic, tags: Sequence[int], mode: Mode) -> None:
         with ordered(*padded_blocks(self._arrays)):
-            self._steps = HaloSteps(self._arrays, traffic, tags, mode)
+            self._steps = HaloSteps(self._arrays, traffic, tags, self._posts[mode == "record"], mode)
         self._operations = self._steps.operations()
         self._started: tuple[Request[None] | None, Sequence[DistArray]] | None = None
 
@@ -166,7 +170,7 @@ class Halo(Unpicklable):
         if self._started:
             self.wait()
         self._closed = True
-        del self._steps, self._operations
+        del self._steps, self._operations, self._posts
 
     def _call(
         self, name: str, arrays: Sequence[DistArray]

@@ -75,19 +75,17 @@ class Parcels:
     def __init__(self, boxes: Iterable[GhostBox]) -> None:
         self.boxes = list(boxes)
         self._offsets: dict[GhostBox, int] = {}
-        self._messages: dict[int, slice] = {}
+        self.parts: dict[int, slice] = {}
+        """Each peer's bytes."""
         self.nbytes = 0
         for box in sorted(self.boxes, key=lambda box: box.peer):
-            start = self._messages[box.peer].start if box.peer in self._messages else self.nbytes
+            start = self.parts[box.peer].start if box.peer in self.parts else self.nbytes
             self._offsets[box] = self.nbytes
             self.nbytes += _aligned(math.prod(box.shape) * box.field.dtype.itemsize)
-            self._messages[box.peer] = slice(start, self.nbytes)
+            self.parts[box.peer] = slice(start, self.nbytes)
 
     def view(self, buffer: Region, box: GhostBox) -> View:
         return View(buffer, self._offsets[box], c_strides(box.shape, box.field.dtype.itemsize))
-
-    def messages(self, buffer: Region) -> list[tuple[int, Region]]:
-        return [(peer, buffer[part]) for peer, part in self._messages.items()]
 
 
 class Traffic:

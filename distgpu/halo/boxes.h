@@ -21,8 +21,12 @@ enum {
 
 /* Compared one by one, since a GPU keeps an array in registers only if its indices are constants. */
 DG_FN uint64_t dg_view_start(const uint64_t* arrays, const int64_t* view) {
+#if DG_HOST
+    const uint64_t start = arrays[view[DG_WHICH]];
+#else
     uint64_t start = 0;
     for (int32_t n = 0; n < DG_ARRAYS; n++) start = view[DG_WHICH] == n ? arrays[n] : start;
+#endif
     return start + view[DG_OFFSET];
 }
 
@@ -89,5 +93,32 @@ DG_FN void dg_box_patch(const int64_t* box, const uint64_t* arrays, int64_t firs
         }
     }
 }
+
+#if DG_HOST
+/* The host walks a tile in patches of whole rows, so that few indices need a division. */
+static __attribute__((noinline)) void dg_box_tile(const int64_t* table, const uint64_t* arrays, int64_t tile, int32_t thread) {
+    const int64_t* box = table + table[2 * tile];
+    const int64_t width = box[DG_LENGTHS], height = box[DG_LENGTHS + 1];
+    int64_t word = table[2 * tile + 1];
+    const int64_t end = word + DG_TILE < box[DG_COUNT] ? word + DG_TILE : box[DG_COUNT];
+    while (word < end) {
+        int64_t rows = 1, columns = width - word % width;
+        if (columns > end - word) columns = end - word;
+        if (columns == width) {
+            rows = height - word / width % height;
+            if (rows > (end - word) / width) rows = (end - word) / width;
+        }
+        dg_box_patch(box, arrays, word, rows, columns);
+        word += rows * columns;
+    }
+}
+#else
+/* A thread takes one word of the tile. */
+DG_FN void dg_box_tile(const int64_t* table, const uint64_t* arrays, int64_t tile, int32_t thread) {
+    const int64_t* box = table + table[2 * tile];
+    const int64_t word = table[2 * tile + 1] + thread;
+    if (word < box[DG_COUNT]) dg_box_patch(box, arrays, word, 1, 1);
+}
+#endif
 
 #endif

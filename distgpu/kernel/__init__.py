@@ -7,8 +7,10 @@ from distgpu.kernel._mistakes import warn_of_other_cuts
 from distgpu.kernel._operators import (
     OPERATORS,
     Operator,
+    computable,
     element_form,
     element_type,
+    fold_defines,
     identity,
     operator_for,
     supported,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distgpu._errors import BadType
-from distgpu.backends import DType, as_dtype, number_kind
+from distgpu.backends import BYTE, DType, as_dtype, number_kind
 from distgpu.kernel._parameters import C_NAMES, c_name
 
 
@@ -65,14 +65,14 @@ def element_form(dtype: DType) -> str:
 
 
 @functools.cache
-def _computable(dtype: DType) -> bool:
-    return dtype.name in C_NAMES
+def computable(dtype: DType) -> bool:
+    return dtype.name in C_NAMES and dtype.isnative
 
 
 def supported(dtype: Any) -> DType:
     """`dtype` in native byte order, if the operators work on it."""
     native = as_dtype(dtype)
-    if not _computable(native):
+    if not computable(native):
         raise BadType(
             f"the dtype must be bool, an integer, or a float or complex of up to 64 bits, not {native}"
         )
@@ -146,3 +146,19 @@ class Operator:
             "DG_IDENTITY": "-0.0f" if floating else f"{identity(self.name, self.result) % 2**64:#x}u",
             "DG_PARTIAL_SIZE": self.partial.itemsize,
         }
+
+
+def fold_defines(dtype: DType) -> dict[str, Any]:
+    """What comm/fold.h needs to know of an element."""
+    kind = number_kind(dtype)
+    defines: dict[str, Any] = {"ELEMENT": c_name(BYTE if kind == "b" else dtype)}
+    if kind in "biu":
+        low, high = identity("max", dtype), identity("min", dtype)
+        defines |= {"INTEGER": 1, "LOWEST": f"{low % (1 << 64)}UL", "HIGHEST": f"{high}UL"}
+    elif kind == "c":
+        defines["COMPLEX"] = c_name(np.finfo(dtype).dtype)
+    elif dtype.itemsize == 2:
+        defines |= {"REAL": "float", "WIDEN": f"dg_from_{dtype.name}", "NARROW": f"dg_to_{dtype.name}"}
+    else:
+        defines |= {"REAL": c_name(dtype), "WIDEN": "", "NARROW": ""}
+    return defines

@@ -111,6 +111,7 @@ class Program:
 @functools.cache
 def skeleton(stem: str, **defines: Any) -> Program:
     """A tuned kernel with one file for each dialect: "scan/row" is scan/row.c, row.cu or row.cl.
+    A stem that ends in .h is the one file for all.
 
     Entry points are `void name(int64_t first, int64_t last, ...)` over a range of groups in C,
     `extern "C" __global__` in CUDA and HIP, and `__kernel` in OpenCL, where an array arrives as a
@@ -118,6 +119,7 @@ def skeleton(stem: str, **defines: Any) -> Program:
     """
 
     def source(dialect: str) -> str:
-        return define_lines(defines) + paste_includes(f'#include "{stem}.{dialect}"', "skeleton")
+        name = stem if stem.endswith(".h") else f"{stem}.{dialect}"
+        return define_lines(defines) + paste_includes(f'#include "{name}"', "skeleton")
 
-    return Program(stem.replace("/", "_"), source)
+    return Program(stem.removesuffix(".h").replace("/", "_"), source)

@@ -137,11 +137,17 @@ def run(
             return run(operation, ranks, options, arrays, numbers, terms)
         if prepared.error is not None:
             raise prepared.error
-        if stream is not None and not observers:
-            prepared.execute(bound, stream)
-        else:
-            with prepared.ordered() as stream, _observed(prepared, stream) if observers else _UNOBSERVED:
+        try:
+            if stream is not None and not observers:
                 prepared.execute(bound, stream)
+            else:
+                with prepared.ordered() as stream, _observed(prepared, stream) if observers else _UNOBSERVED:
+                    prepared.execute(bound, stream)
+        except BaseException as error:
+            # The others' kernels count on ours, and would take that of a later call for it.
+            if ranks is not None and any(step.communicates for step in prepared.plan.steps):
+                ranks.give_up(error)
+            raise
         if prepared.watched:
             _mark_written(prepared, made)
         return prepared.answer(made)

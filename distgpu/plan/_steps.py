@@ -68,9 +68,9 @@ class Step(ABC):
     def shortcut(self, arguments: list[Slot]) -> Shortcut | None:
         return None
 
-    def beside(self, others: Sequence[Step]) -> list[Step]:
-        """This step and `others`, which touch other memory, in whatever order is the quickest."""
-        return [self, *others]
+    def on_host(self) -> Step:
+        """The same work, as a `HostStep` if it would wait for other ranks on the stream and need not."""
+        return self
 
 
 class HostStep(Step):

@@ -3,29 +3,29 @@ import functools
 import pytest
 
 import distgpu as dg
-from distgpu.backends._registry import choose_backend
 from tests.comm.guarded import GuardedDevice, make_mpi_aware
 from tests.comm.oracle import skip_without_nccl
+from tests.comm.ways import BACKEND, SHARED, take
 
-# On SYCL the default is always one of the others.
-OWN_ROUTES = {"host": ["auto"], "sycl": []}.get(choose_backend("auto"), ["auto", "nccl"])
-ROUTES = ["direct", "composed", "staged", *OWN_ROUTES]
+ROUTES = ["direct", "composed", "staged", *SHARED, *["auto", "nccl"] * (BACKEND in ("cuda", "hip"))]
 GUARDED = ["guarded unaware", "guarded direct", "guarded composed"]
 
 guarded_device = functools.cache(GuardedDevice)
 
 
-@pytest.fixture(params=ROUTES + (GUARDED if choose_backend("auto") == "host" else []))
+@pytest.fixture(params=ROUTES + (GUARDED if BACKEND == "host" else []))
 def routed(request, comm, monkeypatch):
     """A communicator on each route, and on memory that only its device and an aware MPI may touch."""
-    route = request.param.split()[-1]
-    if comm.size == 1 and route in ("direct", "composed"):
-        pytest.skip("one rank sends nothing, so this route is the default one")
+    route = request.param.removeprefix("guarded ")
+    if (comm.size == 1 and route in ("direct", "composed", "spinning")) or (
+        comm.size < 3 and route == "two nodes"
+    ):
+        pytest.skip("on so few ranks, this route is like another")
     if route in ("direct", "composed") and not comm._peers.routes.awareness(comm._device).aware:
         pytest.skip("this MPI does not take device memory")
     if route == "nccl":
         skip_without_nccl(comm)
-    monkeypatch.setenv("DISTGPU_ROUTE", "auto" if route == "unaware" else route)
+    take("auto" if route == "unaware" else route, monkeypatch)
     with dg.init() as world:
         if request.param in GUARDED:
             device = world._peers.device = guarded_device()

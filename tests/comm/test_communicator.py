@@ -10,6 +10,7 @@ from distgpu.backends._host import HOST
 from distgpu.comm.control import _progress
 from distgpu.comm.transports import _site
 from tests.comm.oracle import same
+from tests.comm.ways import SHARED
 
 pytestmark = pytest.mark.mpi
 
@@ -104,9 +105,9 @@ def test_threads_are_given_or_shared_out(comm):
 
 
 def test_route_tells_the_truth_about_a_forced_one(routed, request):
-    x, forced = routed.ones(4, "float32"), request.node.callspec.params["routed"].split()[-1]
+    x, forced = routed.ones(4, "float32"), request.node.callspec.params["routed"].removeprefix("guarded ")
     if forced != "auto":
-        wanted = "staged" if forced == "unaware" else forced
+        wanted = "staged" if forced == "unaware" else "shared" if forced in SHARED else forced
         assert [routed.route(name, x) for name in ("allreduce", "bcast", "alltoall")] == [wanted] * 3
     assert routed.route("allreduce", x, reproducible=True) != "direct"
     assert routed.route("allreduce", routed.ones(4, "bfloat16")) != "direct"
@@ -126,7 +127,7 @@ def test_tuned_crossovers_decide_and_a_bad_file_only_warns(comm, shared_path, mo
         )
     with dg.init("host") as tuned:
         assert [tuned.route("scan", np.ones(n)) for n in (7, 8)] == ["staged", "composed"]
-        assert tuned.route("allreduce", np.ones(8)) == "direct"
+        assert tuned.route("reduce", np.ones(8)) == "direct"
     if comm.rank == 0:
         for text in ("", "[]", '{"version": 2}', '{"version": 1, "sites": {"a": {"scan": [[0, "pigeon"]]}}}'):
             path.write_text(text)

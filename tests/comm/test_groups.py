@@ -49,7 +49,7 @@ def test_forwarded_slices_keep_the_order_of_the_ranks(routed, monkeypatch, group
             wanted, x = expected(name, routed, arrays), routed.asarray(arrays[routed.rank].copy())
             rounds.clear()
             same(getattr(routed, name)(x, reproducible=True), wanted, name)
-            assert rounds
+            assert rounds or (name, routed.route(name, x)) == ("allreduce", "shared")
             same(getattr(routed, f"i{name}")(x, reproducible=True).wait(), wanted, name)
             if name != "reduce_scatter":
                 same(getattr(routed, name)(x, reproducible=True, out=x), wanted, name)

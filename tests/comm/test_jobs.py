@@ -187,3 +187,8 @@ def test_under_mpi4py_a_rank_that_fails_ends_ranks_that_wait_in_plain_mpi(mpiexe
     program = "import sys, distgpu as dg; c = dg.init(abort_on_error=False); "
     program += f"c.mpi.Barrier() if c.rank else {ending}"
     assert mpiexec(2, "-m", "mpi4py", "-c", program, timeout=60).returncode == (3 if "exit" in ending else 1)
+
+
+def test_a_rank_that_is_killed_among_many_calls_ends_the_job(mpiexec):
+    result = mpiexec(3, "-m", "tests.comm.stress", 400, "kill", timeout=60)
+    assert result.returncode != 0 and "were right" not in result.stdout

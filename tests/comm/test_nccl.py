@@ -39,7 +39,8 @@ def library(comm, monkeypatch, tmp_path):
         lambda: SimpleNamespace(Group=Group, new_id=lambda: b"id"),
     )
     monkeypatch.setattr(_init, "choose_device", lambda *_: device)
-    monkeypatch.setattr(_nccl, "_groups", {})
+    monkeypatch.setattr(_nccl, "_groups", _nccl.Pool())
+    monkeypatch.setenv("DISTGPU_SHARED", "0")
     monkeypatch.setenv("DISTGPU_SITE_FILE", str(tmp_path / "site.json"))
     state.site = _site.site_name(device, False)
     return state
@@ -67,7 +68,7 @@ def test_open_communicators_never_share_a_group(library):
 def test_the_agreement_stays_on_beside_nccl(library, monkeypatch):
     monkeypatch.setenv("DISTGPU_CHECK", "0")
     with dg.init("host") as world:
-        assert describe(world)["check"] and describe(world)["optional_routes"] == {"nccl": ""}
+        assert describe(world)["check"] and not describe(world)["optional_routes"]["nccl"]
 
 
 @pytest.mark.parametrize("word", ["none", "variable", "tuned"])

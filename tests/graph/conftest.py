@@ -7,6 +7,7 @@ import distgpu as dg
 from distgpu.backends._registry import choose_backend
 from tests.comm.guarded import GuardedDevice, make_mpi_aware
 from tests.comm.oracle import skip_without_nccl
+from tests.comm.ways import SHARED, take
 
 
 class CapturingDevice(GuardedDevice):
@@ -31,16 +32,22 @@ class CapturingDevice(GuardedDevice):
 
 
 capturing_device = functools.cache(CapturingDevice)
-WAYS = {"host": ["default", "unchecked", "captured", "captured staged"], "sycl": ["default", "staged"]}
+WAYS = {
+    "host": ["default", "spinning", "unchecked", "captured", "captured staged"],
+    "sycl": ["default", "staged"],
+}
 
 
-@pytest.fixture(params=WAYS.get(choose_backend("auto"), ["default", "staged", "nccl"]))
+@pytest.fixture(params=WAYS.get(choose_backend("auto"), ["default", "shared", "staged", "nccl"]))
 def world(request, comm, monkeypatch):
     """A communicator for each way in which a graph can run here."""
     way = request.param
     if way == "nccl":
         skip_without_nccl(comm)
-    monkeypatch.setenv("DISTGPU_ROUTE", way if way in ("staged", "nccl") else "auto")
+    take(
+        way if way in ("staged", "nccl", *SHARED) else "messages" if way == "unchecked" else "auto",
+        monkeypatch,
+    )
     monkeypatch.setenv("DISTGPU_CHECK", "0" if way == "unchecked" else "1")
     with dg.init() as made:
         if way.startswith("captured"):

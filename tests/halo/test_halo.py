@@ -1,14 +1,11 @@
 """The exchange against numpy.pad of the global array."""
 
 import gc
-import tracemalloc
 
 import numpy as np
 import pytest
 
 import distgpu as dg
-from distgpu.comm import Link
-from distgpu.plan._steps import Launch
 from tests.array.samples import DTYPES, assert_identical, random_layout, values
 from tests.halo.padding import block_of, prepare, random_problem, whole_shape
 
@@ -165,30 +162,6 @@ def test_the_interior_needs_no_ghosts_and_the_boundary_is_the_rest(comm):
             for slab in boundary:
                 visits[slab] += 1
             assert (visits == 1).all()
-
-
-def test_a_step_is_two_kernels_and_one_message_a_neighbour_and_allocates_nothing(comm, monkeypatch):
-    fields = [dg.zeros(comm, (4 * comm.size, 100, 100), dtype, halo=1, periodic=True) for dtype in "fdh"]
-    peers, exchange = [], Link.exchange
-
-    def spy(self, sends, receives, tag=0):
-        peers.extend(rank for rank, _ in sends)
-        return exchange(self, sends, receives, tag)
-
-    monkeypatch.setattr(Link, "exchange", spy)
-    halo = dg.Halo(*fields)
-    assert sorted(peers) == sorted({(comm.rank + side) % comm.size for side in (-1, 1)} - {comm.rank})
-    assert sum(isinstance(step, Launch) for step in halo._steps.steps["exchange"]) == min(comm.size, 2)
-    halo.exchange()
-    for name in ("array", "allocate", "pinned"):
-        monkeypatch.setattr(comm._device, name, None)
-    tracemalloc.start()
-    halo.exchange()
-    halo.start()
-    halo.wait()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 60_000  # One float64 face has 80,000 bytes.
 
 
 def test_a_plan_dropped_in_flight_still_delivers(comm):

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from distgpu.backends import BYTE, Device, DType, Stream, number_kind
+from distgpu.backends import Device, DType, Stream, number_kind
 from distgpu.comm._mpi import MPI
-from distgpu.kernel import OPERATORS, Kernel, c_name, identity
+from distgpu.kernel import OPERATORS, Kernel, fold_defines, identity
 from distgpu.plan import Bound, HostStep, Region, Step
 
 Array = np.ndarray[Any, Any]
@@ -20,24 +20,13 @@ _TILE = 1 << 15
 
 @functools.cache
 def fold_kernel(dtype: DType) -> Kernel:
-    kind = number_kind(dtype)
-    defines: dict[str, Any] = {"ELEMENT": c_name(BYTE if kind == "b" else dtype)}
-    if kind in "biu":
-        low, high = identity("max", dtype), identity("min", dtype)
-        defines |= {"INTEGER": 1, "LOWEST": f"{low % (1 << 64)}UL", "HIGHEST": f"{high}UL"}
-    elif kind == "c":
-        defines["COMPLEX"] = c_name(np.finfo(dtype).dtype)
-    elif dtype.itemsize == 2:
-        defines |= {"REAL": "float", "WIDEN": f"dg_from_{dtype.name}", "NARROW": f"dg_to_{dtype.name}"}
-    else:
-        defines |= {"REAL": c_name(dtype), "WIDEN": "", "NARROW": ""}
     return Kernel(
         "int op, const ELEMENT* own, const ELEMENT* others, ELEMENT* out, "
         "int64_t length, int rows, int mine, bool prefixes",
         "fold_rows(i, op, own, others, out, length, rows, mine, prefixes);",
         name="fold",
-        preamble='#include "comm/collectives/fold.h"',
-        defines=defines,
+        preamble='#include "comm/fold.h"',
+        defines=fold_defines(dtype),
     )
 
 

@@ -54,7 +54,11 @@ class Reduction(Collective):
         self.facts["route"] = self.route(x)
 
     def job(self, whole: Form, terms: Any) -> Job:
-        return super().job(whole, terms)._replace(op=self.op, exact=self.exact or self.gathers)
+        return (
+            super()
+            .job(whole, terms)
+            ._replace(op=self.op, exact=self.exact or self.gathers, gathers=self.gathers)
+        )
 
     def fold(self, out: Region, others: Region, own: Region | None = None) -> list[Step]:
         return fold(self.device, self.op, out, others, own, self.rank, exact=self.exact)

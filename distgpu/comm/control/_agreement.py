@@ -3,7 +3,8 @@
 The ranks add up a fingerprint of two 64-bit words. For a value that all must share, each contributes its
 hash, and rank 0 subtracts P times its own, so the sum is zero if they agree. A rank that failed contributes
 noise. The first word covers the call. The second covers its terms: counts and shapes that a rank may have
-guessed from the last such call. Only when the sum is not zero do the ranks exchange words.
+guessed from the last such call. On one node the sum is taken in shared memory, and elsewhere by MPI.
+Only when the sum is not zero do the ranks exchange words.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from typing import Any, NamedTuple
 from distgpu import _errors
 from distgpu._errors import Error, MismatchError, also
 from distgpu.comm._mpi import MPI
+from distgpu.comm.control._board import ROUND_BITS, Board
 from distgpu.comm.control._objects import allgathering
 from distgpu.comm.control._progress import Channel, advance, pending
 from distgpu.comm.control._watchdog import agreement
@@ -91,8 +93,13 @@ class Agreement(Channel):
         """For agreements. With the check off it is another duplicate, so that they never meet data."""
         self.checksum = bytearray(16)
         self._landing: list[Any] = [self.checksum, MPI.UINT64_T]
-        self.posted: tuple[object, MPI.Request] = None, MPI.REQUEST_NULL
+        self.posted: tuple[object, MPI.Request | Board] = None, MPI.REQUEST_NULL
         """The last fingerprint, which MPI reads and mpi4py does not keep alive, and its sum's request."""
+        self._board: Board | None = None
+
+    def agree_on(self, board: Board) -> None:
+        """From now on, and with no message. It has all the ranks."""
+        self._board, self.checksum = board, board.checksum
 
     def summand(self, *values: Any) -> int:
         """This rank's part of a sum that is zero if every rank has these values."""
@@ -103,14 +110,21 @@ class Agreement(Channel):
             digest("failed", self.rank) if failed else self.summand(claim.name, sorted(claim.facts.items()))
         )
         terms = digest("unknown", self.rank) if claim.terms is None else claim.terms
+        if self._board is not None:
+            return [(word << ROUND_BITS) % (1 << 64) for word in (call, terms)]
         return [struct.pack("QQ", call % (1 << 64), terms % (1 << 64)), MPI.UINT64_T]
 
-    def post(self, claim: Claim, failed: bool = False) -> MPI.Request:
+    def post(self, claim: Claim, failed: bool = False) -> MPI.Request | Board:
         """Start the sum, which arrives in `checksum`."""
         if claim.fingerprint is None:
             claim.fingerprint = self._fingerprint(claim, failed)
         self.watchdog.arrivals += 1
-        self.posted = claim, (request := self.control.Iallreduce(claim.fingerprint, self._landing))
+        request: MPI.Request | Board
+        if self._board is None:
+            request = self.control.Iallreduce(claim.fingerprint, self._landing)
+        else:
+            request = self._board.post(claim.fingerprint)
+        self.posted = claim, request
         return request
 
     def agree(self, claim: Claim, error: Exception | None = None) -> bool:

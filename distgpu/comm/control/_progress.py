@@ -19,7 +19,7 @@ from distgpu._errors import BadType, Error, MismatchError, Unpicklable
 from distgpu.comm._mpi import MPI
 from distgpu.comm.control._deadlock import tell
 from distgpu.comm.control._inquiry import Inquiry
-from distgpu.comm.control._watchdog import SUSPICION, Watchdog, everyone, inquiries
+from distgpu.comm.control._watchdog import SUSPICION, TAG, Watchdog, everyone, inquiries
 from distgpu.plan import Awaited, Task
 
 T = TypeVar("T")
@@ -104,6 +104,10 @@ class Channel:
                 f"cannot be used after a call that did not finish ({str(cause) or type(cause).__name__})"
             )
 
+    def nudge(self) -> None:
+        """A wait that looks only at shared memory must still let MPI move what others wait for."""
+        self.mpi.Iprobe(MPI.ANY_SOURCE, TAG)
+
     def wait_until(
         self, done: Callable[[], bool], name: str, awaited: Callable[[], Awaited | None] = lambda: everyone
     ) -> None:
@@ -118,6 +122,7 @@ class Channel:
                 advance()
                 if done():
                     return
+                self.nudge()
                 os.sched_yield()
                 if (now := time.monotonic()) - looked > _PATROL:
                     looked = now
@@ -318,6 +323,7 @@ class Request(Unpicklable, Generic[T]):
         if self._poll():
             self._outcome()
             return True
+        self._channel.nudge()
         now = time.monotonic()
         if now - self._polled > 1.0:  # Time spent on other work is not time spent waiting.
             self._polling_since = self._looked = now

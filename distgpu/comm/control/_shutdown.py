@@ -17,11 +17,14 @@ from collections import deque
 from types import TracebackType
 from typing import Any, NoReturn
 
+from distgpu._errors import Error
 from distgpu.comm._mpi import MPI
 from distgpu.comm._peers import Peers
 from distgpu.comm.control._agreement import AGREED, CLOSING
+from distgpu.comm.control._board import Board
 from distgpu.comm.control._progress import Request, advance, channels, pending
 from distgpu.comm.control._watchdog import watchdogs
+from distgpu.comm.transports._shared._node import finish_kernels
 from distgpu.plan import Claim, Task
 
 dropped: deque[Peers] = deque()
@@ -32,7 +35,7 @@ _spoilt: list[Peers] = []
 _aborting: list[int] = []
 
 
-def _served(peers: Peers, request: MPI.Request) -> Task[None]:
+def _served(peers: Peers, request: MPI.Request | Board) -> Task[None]:
     while not request.Test():
         peers.watchdog.serve()
         yield None
@@ -111,6 +114,11 @@ def _abort(status: int) -> NoReturn:
 
 
 def _close_all() -> None:
+    try:
+        finish_kernels()
+    except (Error, RuntimeError) as error:
+        print(f"distgpu: ending the job, as {error}", file=sys.stderr)
+        _abort(1)
     for channel in channels.copy():
         if channel.broken:
             print(f"distgpu: ending the job, as a communicator {channel.unusable}", file=sys.stderr)

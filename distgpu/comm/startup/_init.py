@@ -63,7 +63,7 @@ def init(
     # From here on all ranks are present, so blocking MPI calls are safe.
     peers = Peers(mpi.Dup(), limit)
     peers.mpi.Set_errhandler(MPI.ERRORS_RETURN)
-    node = peers.mpi.Split_type(MPI.COMM_TYPE_SHARED)
+    node: Any = peers.mpi.Split_type(MPI.COMM_TYPE_SHARED)
     try:
         with peers.all_or_none("init") as facts:
             _time_limit(timeout)
@@ -71,6 +71,7 @@ def init(
                 raise BadValue(f"threads is {threads}, and must be at least 1")
             facts["backend"] = chosen = choose_backend(backend)
             facts["DISTGPU_ROUTE"] = peers.routes.forced = forced_route()
+            facts["DISTGPU_SHARED"] = peers.routes.shared_memory = switch("DISTGPU_SHARED") is not False
             # Only the check's polled wait can notice a timeout.
             facts["DISTGPU_CHECK"] = check = switch("DISTGPU_CHECK") is not False or limit is not None
             bound = peers.device = choose_device(
@@ -82,7 +83,7 @@ def init(
         neighbours = node.allgather((_launcher.cores(), bound.identity))
         identities = [identity for _, identity in neighbours]
         HOST.units = _share_of_cores([cores for cores, _ in neighbours]) if threads is None else int(threads)
-        _learn_routes(peers, bound, shared=len(set(identities)) < len(identities))
+        _learn_routes(peers, bound, identities)
         start_transports(peers, node)
         if not check:
             peers.stop_checking()
@@ -141,11 +142,14 @@ def _share_of_cores(masks: list[frozenset[int]]) -> int:
     return max(min(share, (os.cpu_count() or 1) // _launcher.local_size()), 1)
 
 
-def _learn_routes(peers: Peers, device: Device, shared: bool) -> None:
-    routes = peers.routes
-    anywhere = array("i", (shared, not routes.awareness(device).aware))
+def _learn_routes(peers: Peers, device: Device, identities: list[str]) -> None:
+    routes, neighbours = peers.routes, len(identities)
+    shared = len(set(identities)) < neighbours
+    turns = shared and not (device.is_host or device.side_by_side)
+    beside = max(_launcher.local_size(), neighbours) if device.side_by_side else 1
+    anywhere = array("i", (shared, not routes.awareness(device).aware, turns, beside))
     peers.mpi.Allreduce(MPI.IN_PLACE, anywhere, MPI.MAX)
-    routes.shared = bool(anywhere[0])
+    routes.shared, routes.takes_turns, routes.side_by_side = bool(anywhere[0]), bool(anywhere[2]), anywhere[3]
     if anywhere[1] and routes.awareness(device).aware:
         routes.known[device] = Awareness(False, "another rank's MPI does not take device memory")
     routes.tuned[device], routes.nccl_across_nodes = peers.mpi.bcast(

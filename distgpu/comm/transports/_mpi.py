@@ -104,8 +104,12 @@ class MpiTransport:
             able = mpi_can(job, not job.device.host_readable) or not job.collective
         return None if not able else PREFERRED if routes.preferred(job) == self.route else 2 + self._own_calls
 
-    def exchange(self, sends: Sequence[Message], receives: Sequence[Message], tag: int) -> list[Step]:
-        return [Exchange(self._peers, chunks(sends, _MESSAGE_BYTES), chunks(receives, _MESSAGE_BYTES), tag)]
+    def exchange(
+        self, job: Job, sends: Sequence[Message], receives: Sequence[Message], tag: int, own: list[Copy]
+    ) -> list[Step]:
+        return [
+            Exchange(self._peers, chunks(sends, _MESSAGE_BYTES), chunks(receives, _MESSAGE_BYTES), tag, own)
+        ]
 
     def collective(self, job: Job, x: Region, out: Region) -> list[Step] | None:
         if not self._own_calls or self._peers.size == 1:

@@ -54,11 +54,21 @@ class Exchange(HostStep):
     """Posts everything at once. Where all the memory is fixed, the requests are persistent."""
 
     def __init__(
-        self, channel: Channel, sends: Sequence[Message], receives: Sequence[Message], tag: int
+        self,
+        channel: Channel,
+        sends: Sequence[Message],
+        receives: Sequence[Message],
+        tag: int,
+        copies: Sequence[Step] = (),
     ) -> None:
-        self.reads, self.writes = [region for _, region in sends], [region for _, region in receives]
+        """The `copies` are queued on the device while the messages travel."""
+        self.reads = [*(region for _, region in sends), *(region for one in copies for region in one.reads)]
+        self.writes = [
+            *(region for _, region in receives),
+            *(region for one in copies for region in one.writes),
+        ]
         self._channel, self._tag = channel, tag
-        self._copies: Sequence[Step] = ()
+        self._copies, self.queues_work = copies, bool(copies)
         self._persists = all(region.slot.buffer is not None for _, region in (*sends, *receives))
         # No agreement precedes a lasting plan's run, and only fixed buffers vouch for the size of a message.
         self._measures = bool(tag) and not self._persists
@@ -70,13 +80,6 @@ class Exchange(HostStep):
         ]
         # Startall may take its requests in any order, and two messages to one rank have to keep theirs.
         self._any_order = len({post[:2] for post in self._posts}) == len(self._posts)
-
-    def beside(self, copies: Sequence[Step]) -> list[Step]:
-        """They are queued on the device while the messages travel."""
-        self._copies, self.queues_work = copies, bool(copies)
-        self.reads = [*self.reads, *(region for one in copies for region in one.reads)]
-        self.writes = [*self.writes, *(region for one in copies for region in one.writes)]
-        return [self]
 
     def _requests(self, bound: Bound) -> list[Any]:
         mpi, memory, tag = self._channel.mpi, MPI.buffer.fromaddress, self._tag

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,17 +10,14 @@ from distgpu._errors import BadValue, Error
 from distgpu.backends import Device, Stream
 from distgpu.comm._mpi import MPI
 from distgpu.comm.transports._awareness import switch
+from distgpu.comm.transports._pool import Pool
 from distgpu.comm.transports._protocol import Job, Message
-from distgpu.plan import Bound, Region, Step
+from distgpu.plan import Bound, Copy, Region, Step
 
 if TYPE_CHECKING:
     from distgpu.comm._peers import Peers
 
-_MOST_GROUPS = 8
-"""A group holds hundreds of MiB of device memory and lasts as long as the process. Further ones use MPI."""
-
-_groups: dict[tuple[Device, Any], list[tuple[Any, Peers]]] = {}
-"""For each set of processes: their groups, each with its latest user."""
+_groups = Pool[Any]()
 
 _ACROSS_NODES = (
     "between nodes it may use TCP where MPI has a faster network: "
@@ -56,13 +52,15 @@ class NcclTransport:
         wanted = forced == self.route or (forced is None and (job.collective or job.mode == "record"))
         return 0 if wanted and job.device is self._device and job.mode != "start" else None
 
-    def exchange(self, sends: Sequence[Message], receives: Sequence[Message], tag: int) -> list[Step]:
+    def exchange(
+        self, job: Job, sends: Sequence[Message], receives: Sequence[Message], tag: int, own: list[Copy]
+    ) -> list[Step]:
         calls = [
             (name, region, region.nbytes, self.group.constant("uint8"), peer)
             for name, messages in (("send", sends), ("recv", receives))
             for peer, region in messages
         ]
-        return [OnStream(self.group, [x for _, x in sends], [x for _, x in receives], calls)]
+        return [OnStream(self.group, [x for _, x in sends], [x for _, x in receives], calls), *own]
 
     def collective(self, job: Job, x: Region, out: Region) -> list[Step] | None:
         constant, name = self.group.constant, _CALLS.get(job.name)
@@ -130,18 +128,11 @@ def try_across_nodes(peers: Peers) -> None:
 def _connect(peers: Peers, device: Device) -> str:
     """Give `peers` a group that no other communicator uses, or return why not."""
     mpi, library = peers.mpi, device.nccl()
-    groups = _groups.setdefault((device, peers.watchdog.processes or peers.watchdog.context), [])
-    idle = {number for number, (_, user) in enumerate(groups) if user.closing}
-    if idle := mpi.allreduce(idle, operator.and_):
-        group = groups[min(idle)][0]
-        groups[min(idle)] = group, peers
+    if (group := _groups.reuse(peers)) is not None:
         peers.transports.append(NcclTransport(peers, group, device))
         return ""
-    if (
-        peers.routes.forced != "nccl"
-        and mpi.allreduce(sum(map(len, _groups.values())), MPI.MAX) >= _MOST_GROUPS
-    ):
-        return f"{_MOST_GROUPS} communicators already have one"
+    if crowded := _groups.crowded(peers, "nccl"):
+        return crowded
     group, failure = None, ""
     try:
         identifier = library.new_id() if peers.rank == 0 else None
@@ -159,6 +150,6 @@ def _connect(peers: Peers, device: Device) -> str:
         if group is not None:
             group.abort()
         return str(failure)
-    groups.append((group, peers))
+    _groups.add(peers, group)
     peers.transports.append(NcclTransport(peers, group, device))
     return ""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from distgpu.backends import BYTE, Device, DType
-from distgpu.plan import Mode, Region, Step
+from distgpu.plan import Copy, Mode, Region, Step
 
 Message = tuple[int, Region]
 """The other rank, and the memory on this one."""
@@ -28,6 +28,9 @@ class Job(NamedTuple):
 
     exact: bool = False
     """Whether it must be folded in rank order, and so by our own kernels."""
+
+    gathers: bool = False
+    """Whether every rank must get all the ranks' values, to fold them as it likes."""
 
     root: int = 0
     counts: tuple[int, ...] = ()
@@ -60,8 +63,13 @@ class Transport(Protocol):
     def cost(self, job: Job) -> int | None:
         """The cheapest is chosen. None if it cannot serve these peers, this memory or this operation."""
 
-    def exchange(self, sends: Sequence[Message], receives: Sequence[Message], tag: int) -> list[Step]:
-        """One message for each that is not empty, to and from other ranks. Two ranks' match in list order."""
+    def exchange(
+        self, job: Job, sends: Sequence[Message], receives: Sequence[Message], tag: int, own: list[Copy]
+    ) -> list[Step]:
+        """Messages to and from other ranks, none of them empty, and in any order with them the `own` copies.
+
+        Two ranks' messages match in list order, and all of them in one call on each side.
+        """
 
     def collective(self, job: Job, x: Region, out: Region) -> list[Step] | None:
         """A call of its own for the whole job, if it has one. A region that this rank lacks is empty."""
@@ -69,3 +77,9 @@ class Transport(Protocol):
 
 PREFERRED = 1
 """The cost of the route that the crossovers name. Only a transport that is always the best costs less."""
+
+
+def choose(transports: Sequence[Transport], job: Job) -> Transport:
+    """Of equals, the one that was added last, which is the more particular."""
+    costs = [(cost, -at) for at, one in enumerate(transports) if (cost := one.cost(job)) is not None]
+    return transports[-min(costs)[1]]

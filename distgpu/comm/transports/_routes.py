@@ -33,8 +33,10 @@ def forced_route() -> str | None:
     route = os.environ.get("DISTGPU_ROUTE", "").strip().lower()
     if route in ("", "auto"):
         return None
-    if route not in (*ROUTES, "nccl"):
-        raise BadValue(f"DISTGPU_ROUTE is {route!r}, and must be one of auto, {', '.join(ROUTES)}, nccl")
+    if route not in (*ROUTES, "shared", "nccl"):
+        raise BadValue(
+            f"DISTGPU_ROUTE is {route!r}, and must be one of auto, {', '.join(ROUTES)}, shared, nccl"
+        )
     return route
 
 
@@ -43,6 +45,15 @@ class Routes:
     forced: str | None = None
     shared: bool = False
     """Whether any two ranks have the same device."""
+
+    takes_turns: bool = False
+    """Whether their kernels then run in turns."""
+
+    side_by_side: int = 1
+    """How many processes, at most, have kernels on one device at the same time."""
+
+    shared_memory: bool = True
+    """DISTGPU_SHARED."""
 
     known: dict[Device, Awareness] = field(default_factory=dict)
     """For the communicator's own device, this holds what is true of all its ranks."""

@@ -10,7 +10,8 @@ from distgpu.backends import HOST
 from distgpu.comm._mpi import LARGEST_COUNT, MPI
 from distgpu.comm.transports._mpi import MpiTransport
 from distgpu.comm.transports._nccl import start_nccl
-from distgpu.comm.transports._protocol import Job, Message, Transport
+from distgpu.comm.transports._protocol import Job, Message, choose
+from distgpu.comm.transports._shared._start import start_shared
 from distgpu.comm.transports._staging import StagingTransport
 from distgpu.plan import Copy, Region, Step
 
@@ -18,15 +19,11 @@ if TYPE_CHECKING:
     from distgpu.comm._peers import Peers
 
 
-def start_transports(peers: Peers, node: MPI.Comm) -> None:
+def start_transports(peers: Peers, node: MPI.Intracomm) -> None:
     """`node` has the ranks on this one's node. Collective, and blocking."""
     peers.transports += [MpiTransport(peers, True), MpiTransport(peers, False), StagingTransport(peers)]
+    start_shared(peers, node)
     start_nccl(peers, peers.device, node)
-
-
-def choose(transports: Sequence[Transport], job: Job) -> Transport:
-    costs = [(cost, at) for at, one in enumerate(transports) if (cost := one.cost(job)) is not None]
-    return transports[min(costs)[1]]
 
 
 class Link:
@@ -41,23 +38,23 @@ class Link:
         """One message for each (rank, region) that is not empty. Two ranks' messages match in list order."""
         me, size = self.rank, self.size
         sources, targets = ([x for rank, x in side if rank == me and x.size] for side in (sends, receives))
-        copies: list[Step] = [Copy(target, source) for target, source in zip(targets, sources, strict=True)]
+        copies = [Copy(target, source) for target, source in zip(targets, sources, strict=True)]
         # In order of distance, so that not all ranks turn to the same one first.
         sends = sorted((m for m in sends if m[0] != me and m[1].size), key=lambda m: (m[0] - me) % size)
         receives = sorted((m for m in receives if m[0] != me and m[1].size), key=lambda m: (me - m[0]) % size)
         if not sends and not receives:
-            return copies
-        *steps, last = self.transport.exchange(sends, receives, tag)
-        return [*steps, *last.beside(copies)]
+            return [*copies]
+        return self.transport.exchange(self._job, sends, receives, tag, copies)
 
     def allgather(self, x: Region, out: Region) -> list[Step]:
         """Join regions of one size in rank order. Small ones take O(log P) rounds."""
         job = Job("allgather", self.device, self._job.mode, out.nbytes, counts=(x.nbytes,) * self.size)
         transport = self.transport
-        if not transport.on_stream:
-            by_host = [one for one in self._peers.transports if not one.on_stream]
-            if not (transport := choose(by_host, job)).stages:  # Between two ranks, messages are quicker.
-                transport = by_host[self.size <= 2 or out.nbytes > LARGEST_COUNT]
+        if (
+            transport in (by_mpi := self._peers.transports[:3])
+            and not (transport := choose(by_mpi, job)).stages
+        ):
+            transport = by_mpi[self.size <= 2 or out.nbytes > LARGEST_COUNT]  # For two, messages are quicker.
         if out.size and (steps := transport.collective(job, x, out)) is not None:
             return steps
         return self.exchange(

@@ -15,6 +15,9 @@ from distgpu.comm.transports._mpi_messages import Exchange, arrived, chunks
 from distgpu.comm.transports._protocol import PREFERRED, Job, Message
 from distgpu.plan import BLOCK_BYTES, Bound, Copy, HostStep, Need, Region, Step, Task, pinned, reached
 
+if TYPE_CHECKING:
+    from distgpu.comm._peers import Peers
+
 STAGING = pinned(BLOCK_BYTES, "uint8")
 """All staged steps of a plan take turns with this one block."""
 
@@ -43,18 +46,21 @@ class StagingTransport:
             else None
         )
 
-    def exchange(self, sends: Sequence[Message], receives: Sequence[Message], tag: int) -> list[Step]:
+    def exchange(
+        self, job: Job, sends: Sequence[Message], receives: Sequence[Message], tag: int, own: list[Copy]
+    ) -> list[Step]:
         sends, receives = chunks(sends, STAGED_CHUNK), chunks(receives, STAGED_CHUNK)
         messages = [*sends, *receives]
         sizes = [region.nbytes for _, region in messages]
         if sum(sizes) > THROUGH_HOST_BYTES:
-            return [Pipeline(self._peers, sends, receives, tag)]
+            return [Pipeline(self._peers, sends, receives, tag), *own]
         twins = [(rank, twin) for (rank, _), twin in zip(messages, STAGING.split(sizes), strict=True)]
         outgoing, incoming = twins[: len(sends)], twins[len(sends) :]
         return [
             *_copies(outgoing, sends),
             Exchange(self._peers, outgoing, incoming, tag),
             *_copies(receives, incoming),
+            *own,
         ]
 
     def collective(self, job: Job, x: Region, out: Region) -> list[Step] | None:
@@ -160,7 +166,3 @@ def _copies(targets: Sequence[Message], sources: Sequence[Message]) -> list[Copy
             target, source = (Region(r.slot, r.offset, r.size + source.size, r.dtype) for r in pairs.pop())
         pairs.append((target, source))
     return [Copy(target, source) for target, source in pairs]
-
-
-if TYPE_CHECKING:
-    from distgpu.comm._peers import Peers

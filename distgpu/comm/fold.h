@@ -1,4 +1,4 @@
-/* The arithmetic of reducing collectives on a device. _fold.py does the same with NumPy, bit for bit.
+/* The arithmetic of reducing collectives on a device. collectives/_fold.py does the same with NumPy, bit for bit.
  *
  * The includer defines ELEMENT, and one of INTEGER (with LOWEST and HIGHEST), REAL or COMPLEX. The last two
  * name the float type that is computed in. The operator is an argument: memory bounds the speed anyway. */

@@ -1,0 +1,137 @@
+"""The steps of the shared route. Between nodes, its messages go by the best of the other transports."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from distgpu.backends import DType
+from distgpu.comm.transports._protocol import Job, Message, choose
+from distgpu.comm.transports._shared._block import THREADS
+from distgpu.comm.transports._shared._node import Node
+from distgpu.comm.transports._shared._waiting import SIGNATURE, waiting_step
+from distgpu.kernel import OPERATORS, Program, computable, fold_defines, skeleton
+from distgpu.plan import Copy, Entry, Mode, Region, Step
+
+_PARTNERS = _PARTNERS_AT_ONCE = 8
+"""In one launch of exchange.h."""
+
+_SHORTEST_SPAN = 8 << 10
+"""One vector for each of a group's threads."""
+
+_OWN_COPY_BYTES = 32 << 10
+
+_ONE_SHOT_BYTES = {"c": 32 << 10, "cu": 1536 << 10}
+"""What a rank may send in all, before a second step costs less than the bytes that it saves."""
+
+_NCCL_BYTES = 16 << 20
+"""From here NCCL is taken where it runs: it knows the links, and can reduce in their switches."""
+
+_ON_HOST = ("allreduce", "exchange")
+
+
+def exchange_program(dialect: str) -> Program:
+    return skeleton("comm/transports/_shared/exchange.h", DG_THREADS=THREADS[dialect])
+
+
+@functools.cache
+def allreduce_program(dialect: str, dtype: DType) -> Program:
+    return skeleton("comm/transports/_shared/allreduce.h", DG_THREADS=THREADS[dialect], **fold_defines(dtype))
+
+
+class SharedTransport:
+    route, stages, in_place = "shared", False, True
+
+    def __init__(self, node: Node) -> None:
+        self.node, self._peers, self._block, self._device = node, node.peers, node.block, node.device
+        self._whole = len(node.members) == node.peers.size
+        self.on_stream = False
+
+    def cost(self, job: Job) -> int | None:
+        peers, device = self._peers, self._device
+        if job.device is not device or job.name == "mailbox" or not peers.check:
+            return None
+        if peers.routes.forced == self.route:
+            return -1
+        if not self._whole:  # Short ones are better off with MPI's O(log P) messages.
+            long = job.op and job.nbytes >= 1 << 20 and job.mode != "start" and not device.is_host
+            return 1 if long and not peers.routes.takes_turns else None
+        if device.is_host:
+            return -1 if job.name in _ON_HOST else None
+        if not self.on_stream or job.mode == "start":
+            return None
+        return 0 if job.nbytes >= _NCCL_BYTES and job.name != "alltoall" else -1
+
+    def _span(self, nbytes: int) -> int:
+        """Of one step on one lane."""
+        even = -(-nbytes // (512 * self._block.lanes)) * 512
+        return min(max(even, _SHORTEST_SPAN), self._block.slot_bytes)
+
+    def _step(self, mode: Mode, entry: Entry, spans: int, *arguments: Any) -> Step:
+        block = self._block
+        shape = min(spans, block.lanes), THREADS[self._device.dialect]
+        return waiting_step(self.node, mode, entry, shape, (block.slot_bytes, block.lanes, *arguments))
+
+    def collective(self, job: Job, x: Region, out: Region) -> list[Step] | None:
+        size, dtype = self._peers.size, job.dtype
+        if job.name != "allreduce" or job.gathers or size == 1 or not (self._whole and computable(dtype)):
+            return None
+        if self._device.is_host and dtype.kind == "c" and job.op == "prod":
+            return None  # gcc fuses vectorised complex products, whatever it is told.
+        if not x.size:
+            return []
+        shots = 1 + (size > 2 and x.nbytes * (size - 1) > _ONE_SHOT_BYTES[self._device.dialect])
+        spans = size if shots == 2 else 1
+        span = self._span(-(-x.nbytes // spans))
+        program = allreduce_program(self._device.dialect, dtype)
+        entry = program.entry(self._device, "dg_allreduce", SIGNATURE + "iiRWqiii")
+        arguments = x, out, x.size, span // dtype.itemsize, list(OPERATORS).index(job.op), shots
+        return [self._step(job.mode, entry, -(-x.nbytes // (span * spans)), *arguments)]
+
+    def exchange(
+        self, job: Job, sends: Sequence[Message], receives: Sequence[Message], tag: int, own: list[Copy]
+    ) -> list[Step]:
+        """No agreement precedes an exchange with a tag, and its order among the others is free."""
+        near = {} if tag else self.node.places
+        near_sends, near_receives = ([m for m in side if m[0] in near] for side in (sends, receives))
+        steps = self._within_node(job.mode, near_sends, near_receives, own)
+        far_sends, far_receives = ([m for m in side if m[0] not in near] for side in (sends, receives))
+        if not (far_sends or far_receives):
+            return steps
+        others = [one for one in self._peers.transports if one is not self]
+        job = Job("exchange", job.device, job.mode)
+        return steps + choose(others, job).exchange(job, far_sends, far_receives, tag, [] if steps else own)
+
+    def _within_node(
+        self, mode: Mode, sends: Sequence[Message], receives: Sequence[Message], own: list[Copy]
+    ) -> list[Step]:
+        """Both ends of a pair put it in the same round, so no launch waits for a later one."""
+        block, places = self._block, self.node.places
+        rounds: dict[tuple[int, int], dict[int, list[Any]]] = defaultdict(dict)
+        for at, side in ((0, sends), (2, receives)):
+            turns: dict[int, int] = defaultdict(int)
+            for rank, region in side:
+                place = places[rank]
+                partners = rounds[turns[place], (place + block.rank) % block.size // _PARTNERS_AT_ONCE]
+                partners.setdefault(place, [0, 0, 0, 0])[at : at + 2] = region, region.nbytes
+                turns[place] += 1
+        steps: list[Step] = []
+        for _, partners in sorted(rounds.items()):
+            copy: tuple[Any, ...] = (0, 0, 0)
+            if len(own) == 1 and own[0].reads[0].nbytes <= _OWN_COPY_BYTES:
+                copy, own = (*own[0].reads, *own[0].writes, own[0].reads[0].nbytes), []
+            arguments, spans = list[Any](), 1
+            for place, both in partners.items():
+                span = self._span(longest := max(both[1::2]))
+                arguments += place, span, *both
+                spans = max(spans, -(-longest // span))
+            arguments += [0] * 6 * (_PARTNERS - len(partners))
+            steps.append(self._step(mode, self.exchange_entry, spans, *copy, len(partners), *arguments))
+        return steps and [*own, *steps]
+
+    @functools.cached_property
+    def exchange_entry(self) -> Entry:
+        signature = SIGNATURE + "iiRWii" + "iiRqWq" * _PARTNERS
+        return exchange_program(self._device.dialect).entry(self._device, "dg_exchange", signature)

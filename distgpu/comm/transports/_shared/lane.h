@@ -1,0 +1,159 @@
+/* A lane: one group of a kernel, with flags and slots of its own in every rank's block.
+ *
+ * Two ranks take steps together. In each, both fill a slot in the other's block, signal, wait, and read their own.
+ * Two slots take turns, and that needs no receipt: a rank that sees the signal of a step knows that the other has
+ * read the step before. The counts lie in device memory, so a graph can replay the same launch. */
+#ifndef DG_SHARED_LANE_H
+#define DG_SHARED_LANE_H
+#include "flags.h"
+
+/* A block starts with the addresses of all ranks' blocks. Then come the lanes' words, and the slots. */
+enum { DG_FLAGS = 0, DG_COUNTS = DG_RANKS, DG_POSITION = 2 * DG_RANKS, DG_LANE_WORDS = 2 * DG_RANKS + 16 };
+#define DG_SLOTS_START 65536
+
+#define DG_FINISHED (~(uint64_t)0)
+
+typedef struct {
+    uint64_t block[DG_RANKS], count[DG_RANKS];
+    int32_t not_yet, never;
+} dg_peers;
+
+typedef struct {
+    uint64_t *block, *status, *awaited, *words;
+    int32_t rank, size, patience, number, slot_bytes;
+    dg_peers* peers;
+    uint64_t step; /* The first that is not finished. */
+    bool signalled; /* Whether an earlier launch has got as far as that step's wait. */
+    bool failed;
+} dg_lane;
+
+DG_FN dg_lane dg_open_lane(DG_WAIT_PARAMETERS, int32_t slot_bytes, int32_t number, dg_peers* peers) {
+    uint64_t* words = block + DG_RANKS + number * DG_LANE_WORDS;
+    dg_lane lane = {block, status, awaited, words, rank, size, patience, number, slot_bytes, peers, 0, resume != 0, false};
+    DG_EACH_RANK(p, size) {
+        peers->block[p] = block[p];
+        peers->count[p] = words[DG_COUNTS + p];
+    }
+    if (DG_THREAD == 0) peers->not_yet = peers->never = 0;
+    if (resume) lane.step = words[DG_POSITION];
+    DG_SYNC();
+    lane.failed = peers->count[rank] >= DG_GIVEN_UP;
+    return lane;
+}
+
+DG_FN char* dg_slot(const dg_lane* lane, int32_t owner, int32_t writer, uint64_t count) {
+    const int64_t number = (lane->number * lane->size + writer) * 2 + (int32_t)(count & 1);
+    return (char*)lane->peers->block[owner] + DG_SLOTS_START + number * lane->slot_bytes;
+}
+
+/* Where the next step's bytes for a peer go, and where those of the last step from it lie. */
+DG_FN char* dg_outbox(const dg_lane* lane, int32_t peer) { return dg_slot(lane, peer, lane->rank, lane->peers->count[peer]); }
+DG_FN char* dg_inbox(const dg_lane* lane, int32_t peer) { return dg_slot(lane, lane->rank, peer, ~lane->peers->count[peer]); }
+
+/* Whether this step's outboxes are still to be filled. */
+DG_FN bool dg_sends(const dg_lane* lane) { return !lane->signalled && !lane->failed; }
+
+DG_FN void dg_signal(const dg_lane* lane, int32_t peer, uint64_t count) {
+    lane->words[DG_COUNTS + peer] = lane->peers->count[peer] = count;
+    dg_release((uint64_t*)lane->peers->block[peer] + (lane->words - lane->block) + DG_FLAGS + lane->rank, count);
+}
+
+/* Signal the ranks in `mask`, and wait for them. Returns false if the kernel is to end, and be resumed. */
+DG_FN bool dg_meet(dg_lane* lane, uint32_t mask) {
+    dg_peers* peers = lane->peers;
+    if (lane->failed) return true;
+    DG_SYNC();
+    DG_EACH_RANK(p, lane->size) {
+        if ((mask >> p & 1) && !lane->signalled) dg_signal(lane, p, peers->count[p] + 1);
+    }
+    DG_EACH_RANK(p, lane->size) {
+        if (!(mask >> p & 1)) continue;
+        const int32_t outcome = dg_await(lane->words + DG_FLAGS + p, peers->count[p], p, lane->status, lane->awaited, lane->patience);
+        if (outcome == DG_NOT_YET) peers->not_yet = 1;
+        if (outcome == DG_NEVER) peers->never = 1;
+    }
+    DG_SYNC();
+    lane->signalled = false;
+    lane->failed = peers->never;
+    /* From now on this lane writes to no rank, and none takes its next signal for the one that is missing. */
+    if (lane->failed) DG_EACH_RANK(p, lane->size) dg_signal(lane, p, DG_GIVEN_UP);
+    if (lane->failed || !peers->not_yet) return true;
+    if (DG_THREAD == 0) lane->words[DG_POSITION] = lane->step;
+    return false;
+}
+
+DG_FN void dg_close_lane(const dg_lane* lane) {
+    if (DG_THREAD == 0 && lane->patience >= 0) lane->words[DG_POSITION] = DG_FINISHED;
+}
+
+/* What never arrived gets all its bits set, which makes a float a NaN. */
+DG_FN void dg_spoil(void* target, int32_t nbytes) {
+    for (int32_t at = DG_THREAD; at < nbytes; at += DG_THREADS) ((uint8_t*)target)[at] = 255;
+}
+
+/* The part of `length` that lies in the `span` from `start` on. */
+DG_FN int32_t dg_within(int64_t length, int64_t start, int32_t span) {
+    return length <= start ? 0 : length - start < span ? (int32_t)(length - start) : span;
+}
+
+#if DG_GPU
+struct alignas(16) dg_sixteen { uint32_t at[4]; };
+
+/* Few groups have to fill a link, so each thread keeps several loads in flight. Returns the bytes moved. */
+template <class T, int AHEAD> DG_FN int32_t dg_move_words(char* target, const char* source, int32_t nbytes) {
+    const int32_t count = nbytes / (int32_t)sizeof(T);
+    _Pragma("unroll 1") for (int32_t first = DG_THREAD; first < count; first += AHEAD * DG_THREADS) {
+        T words[AHEAD];
+        _Pragma("unroll") for (int32_t k = 0; k < AHEAD; k++) {
+            if (first + k * DG_THREADS < count) words[k] = ((const T*)source)[first + k * DG_THREADS];
+        }
+        _Pragma("unroll") for (int32_t k = 0; k < AHEAD; k++) {
+            if (first + k * DG_THREADS < count) ((T*)target)[first + k * DG_THREADS] = words[k];
+        }
+    }
+    return count * (int32_t)sizeof(T);
+}
+
+DG_FN void dg_move(void* target, const void* source, int32_t nbytes) {
+    char* to = (char*)target;
+    const char* from = (const char*)source;
+    const uint64_t either = (uint64_t)to | (uint64_t)from;
+    const int32_t done = either % 16 == 0 && (nbytes % 16 == 0 || nbytes > 4 * DG_THREADS) ? dg_move_words<dg_sixteen, 4>(to, from, nbytes)
+                         : either % 4 == 0                                                ? dg_move_words<uint32_t, 16>(to, from, nbytes)
+                                                                                          : 0;
+    dg_move_words<uint8_t, 8>(to + done, from + done, nbytes - done);
+}
+#else
+DG_FN void dg_move(void* target, const void* source, int32_t nbytes) { __builtin_memcpy(target, source, nbytes); }
+#endif
+
+/* `dg_move` into an outbox. Stores that pass by the cache need not first take the lines back from the reader's,
+ * which between distant cores takes as long as all the rest. */
+DG_FN void dg_send(char* outbox, const void* source, int32_t nbytes) {
+    int32_t done = 0;
+#if DG_HOST && defined(__x86_64__)
+    typedef long long dg_sixteen __attribute__((vector_size(16), aligned(1)));
+    for (; nbytes >= 16384 && done + 16 <= nbytes; done += 16) {
+        __asm__("movntdq %1, %0" : "=m"(*(dg_sixteen*)(outbox + done)) : "x"(*(const dg_sixteen*)((const char*)source + done)));
+    }
+    if (done) __asm__ volatile("sfence" ::: "memory");
+#endif
+    dg_move(outbox + done, (const char*)source + done, nbytes - done);
+}
+
+/* An entry point whose `body` works on the lane `number`. */
+#if DG_GPU
+#define DG_LANE_KERNEL(name, parameters, body)                                     \
+    extern "C" __global__ void __launch_bounds__(DG_THREADS, 2) name(parameters) { \
+        DG_AWAIT_PREDECESSOR();                                                    \
+        const int32_t number = blockIdx.x;                                         \
+        body                                                                       \
+    }
+#else
+#define DG_LANE_KERNEL(name, parameters, body)                   \
+    void name(int64_t first, int64_t last, parameters) {         \
+        for (int32_t number = first; number < last; number++) body \
+    }
+#endif
+
+#endif
