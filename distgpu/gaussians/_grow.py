@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from distgpu._errors import BadValue
 from distgpu.comm import collectively_if_checked, even_share
 from distgpu.gaussians._arguments import draw_settings, whole
-from distgpu.gaussians._donors import Weights, summing
+from distgpu.gaussians._draws import Draws, Keys
 from distgpu.gaussians._expand import expand
 from distgpu.gaussians._pass import Pass
 from distgpu.gaussians._rebalance import Renewed, unmoved
+from distgpu.gaussians._weights import Weights, summing
 from distgpu.plan import Plan, fixed
 from distgpu.rows import INDEX, OFFSET
 
@@ -71,18 +72,19 @@ def grow(
             )
             if not count:
                 return unmoved(stream, scene, arrays, first)
-        ends, _ = weights.join(comm)
-        if not ends[-1]:
+            mine = even_share(count, comm.rank, comm.size)
+            draws = Draws(comm, weights, Keys(seed, step, mine.start), len(mine))
+        draws.tally()
+        if not draws.length:
             raise BadValue(
                 "grow: no Gaussian can be a donor: the scene is empty, broken or wholly transparent"
             )
-        mine = even_share(count, comm.rank, comm.size)
-        added = weights.draw(
-            comm, "grow", ends, len(mine), (seed, step, mine.start, 0), False
-        ).routes.arrivals
+        with collectively_if_checked(comm, "grow"):
+            draws.allocate()
+        draws.find()
 
         with collectively_if_checked(comm, "grow"):
-            rows = scene.count + added
+            rows = scene.count + (added := draws.arrivals)
             summing(device, scene.count).run(stream, weights.draws)
             origins, lists = scene.vector(rows, INDEX), scene.vector(rows + added, INDEX)
             sources, donors = lists.address, lists.address + 8 * rows

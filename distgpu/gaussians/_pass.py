@@ -10,13 +10,18 @@ from distgpu.kernel import Kernel, loop_shape
 TILE = 16
 """Rows to a scanned sum: their words fill one 64-byte line, which a draw reads after its search."""
 
+STRIPES = 16
+"""Counters for the draws that go to one rank, so that threads do not all wait for the same one."""
+
 
 class Pass:
     """Its length comes from the data, so no plan could be kept; and making one takes longer than it runs."""
 
     def __init__(self, name: str, parameters: str, body: str) -> None:
         preamble = '#include "gaussians/donors.h"\n#include "gaussians/split.h"'
-        self.kernel = Kernel(parameters, body, name=name, preamble=preamble, defines={"DG_TILE": TILE})
+        self.kernel = Kernel(
+            parameters, body, name=name, preamble=preamble, defines={"DG_TILE": TILE, "DG_STRIPES": STRIPES}
+        )
         self._functions: dict[Device, Function] = {}
 
     def load(self, device: Device) -> Function:

@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import BadValue
-from distgpu.backends import Buffer, Stream, has_gaps, mark_written
-from distgpu.comm import Link, collectively_if_checked, peers_of
+from distgpu.backends import BYTE, Stream, has_gaps, mark_written
+from distgpu.comm import collectively_if_checked
 from distgpu.gaussians._arguments import draw_settings
-from distgpu.gaussians._donors import Drawn, Weights
+from distgpu.gaussians._draws import Draws, Keys
 from distgpu.gaussians._pass import Pass
 from distgpu.gaussians._scene import Scene
-from distgpu.plan import Plan, Step, fixed, scratch
-from distgpu.rows import INDEX, ZEROS, Rows, copy_rows, queue_rows, rows_entry
+from distgpu.gaussians._weights import Weights
+from distgpu.rows import INDEX, ZEROS, Rows, queue_rows, record_layout, rows_entry
 
 if TYPE_CHECKING:
     from distgpu.comm import Communicator
@@ -42,7 +42,7 @@ class Moves(NamedTuple):
     """The rows that moved, on all ranks."""
 
     rows: Any
-    """The local indices of this rank's overwritten rows, on the scene's device."""
+    """The local indices of this rank's overwritten rows, in any order, on the scene's device."""
 
     received: NDArray[np.int64]
     """How many of those came from each rank."""
@@ -63,52 +63,56 @@ def relocate(
             step, seed, min_opacity = draw_settings(step, seed, min_opacity)
             weights = Weights(stack, arrays, min_opacity)
             scene, stream, device = weights.scene, weights.stream, weights.scene.device
-            dead, broken = weights.list_rows()
             kept, reset = scene.sort_fields(reset)
             _check_apart(scene, kept, reset)
+            draws = Draws(comm, weights, Keys(seed, step, first), None)
+            SPLIT_DONORS.load(device)
+            rows_entry(device)
             facts.update(scene.facts(comm), step=step, seed=seed, min_opacity=min_opacity, reset=reset)
-        ends, moved = weights.join(comm)
-        if not moved:
-            return Moves(0, dead.owner, np.zeros(comm.size, INDEX))
-        if not ends[-1]:
+        draws.tally()
+        if draws.dead and not draws.length:
             raise BadValue(
                 f"relocate: no Gaussian is alive to be a donor: every row is broken or has an opacity of at "
                 f"most {max(min_opacity, 2**-24):g}"
             )
-        drawn = weights.draw(comm, "relocate", ends, weights.dead, (seed, step, first, dead.address), True)
-        count, donors = drawn.routes.arrivals, drawn.donors.address
-
         with collectively_if_checked(comm, "relocate"):
-            SPLIT_DONORS.load(device)
-            rows_entry(device)
-            overwrite = _overwriting(peers_of(comm).link(device), stream, scene, kept, drawn, dead)
+            draws.allocate()
+            broken = scene.vector(draws.broken, INDEX)
+            overwrite = _overwriting(stream, scene, kept, draws)
         # Nothing can fail from here on, so the scene is never left half changed.
-        split = scene.addresses(("log_scales", "logit_opacities"))
-        SPLIT_DONORS(stream, count, donors, donors + 8 * count, weights.draws, min_opacity, *split)
-        overwrite()
-        moments, widths = scene.addresses(reset), scene.widths(reset)
-        queue_rows(stream, widths, count, Rows(moments, donors), ZEROS)
-        if broken is not None:
-            queue_rows(stream, widths, broken.size, Rows(moments, broken.address), ZEROS)
-        mark_written(*scene.fields.values())
-    return Moves(moved, dead.owner, np.array(drawn.routes.sent, INDEX))
+        if draws.dead:
+            draws.find()
+            count, donors = draws.arrivals, draws.donors.address
+            split = scene.addresses(("log_scales", "logit_opacities"))
+            SPLIT_DONORS(stream, count, donors, donors + 8 * count, weights.draws, min_opacity, *split)
+            overwrite()
+            moments, widths = scene.addresses(reset), scene.widths(reset)
+            queue_rows(stream, widths, count, Rows(moments, donors), ZEROS)
+            if broken.size:
+                weights.list_rows(broken, broken=True)
+                queue_rows(stream, widths, broken.size, Rows(moments, broken.address), ZEROS)
+            mark_written(*scene.fields.values())
+    return Moves(draws.dead, draws.rows.owner, np.array(draws.sent, INDEX))
 
 
-def _overwriting(
-    link: Link, stream: Stream, scene: Scene, names: list[str], drawn: Drawn, dead: Buffer
-) -> Callable[[], None]:
-    """The donors' rows come back along the draws' routes, and land on the dead rows."""
+def _overwriting(stream: Stream, scene: Scene, names: list[str], draws: Draws) -> Callable[[], None]:
+    """The donors' rows go back the way that the draws came, and land on the dead rows."""
     fields, widths = scene.addresses(names), scene.widths(names)
-    donors = Rows(fields, drawn.donors.address)
-    if len(drawn.routes.sent) == 1:
-        return functools.partial(queue_rows, stream, widths, dead.size, Rows(fields, dead.address), donors)
-    device, places = scene.device, fixed(dead)
-    steps: list[Step] = []
-    if drawn.order is not None:
-        listed, places = places, scratch(dead.size, INDEX)
-        steps += copy_rows(device, [INDEX.itemsize], dead.size, Rows([places]), Rows([listed], drawn.order))
-    plan = Plan(device, [], steps + drawn.routes.back(link, widths, Rows(fields, places), donors))
-    return functools.partial(plan.execute, plan.bind(), stream)
+    dead, donors = Rows(fields, draws.rows.address), Rows(fields, draws.donors.address)
+    own = functools.partial(queue_rows, stream, widths, draws.own, dead._replace(first=draws.leaving), donors)
+    if not draws.leaving + draws.coming:
+        return own
+    offsets, record = record_layout(widths)
+    messages = scene.vector((draws.coming + draws.leaving) * record, BYTE)
+    records = Rows([messages.address + offset for offset in offsets], record=record)
+
+    def overwrite() -> None:
+        queue_rows(stream, widths, draws.coming, records, donors._replace(first=draws.own))
+        own()
+        draws.swap(messages.address, messages.address + draws.coming * record, record, back=True)
+        queue_rows(stream, widths, draws.leaving, dead, records._replace(first=draws.coming))
+
+    return overwrite
 
 
 def _check_apart(scene: Scene, kept: list[str], reset: list[str]) -> None:

@@ -7,6 +7,7 @@
 
 #include "gaussians/row.h"
 #include "rows/search.h"
+#include "kernel/atomics.h"
 #include "kernel/philox.h"
 
 #define DG_WEIGHT 0x01ffffffu
@@ -34,11 +35,23 @@ DG_FN void dg_sum_tile(const uint32_t* words, int64_t* sums, int64_t tiles) {
     sums[2 * tiles] = broken;
 }
 
-/* This rank's draw `i`: a point on the line of all ranks' weights. Its key is the global index of a row in the
- * list `dead`, or without a list the number of a new row. */
-DG_FN int64_t dg_draw(int64_t i, uint64_t seed, uint32_t step, int64_t first, const int64_t* dead, int64_t total) {
-    const dg_words bits = dg_philox(seed, first + (dead ? dead[i] : i), step, dead ? DG_PURPOSE_RELOCATE : DG_PURPOSE_GROW);
-    return (int64_t)dg_random_below(bits, total);
+/* A bit for each of a tile's rows. */
+DG_FN uint32_t dg_dead_rows(const uint32_t* words) {
+    uint32_t bits = 0;
+    for (int32_t k = 0; k < DG_TILE; k++) bits |= (uint32_t)((words[k] & DG_DEAD) != 0) << k;
+    return bits;
+}
+
+/* A point on the line of all ranks' weights. Its key is a dead row's global index, or the number of a new row. */
+DG_FN int64_t dg_draw(uint64_t seed, uint32_t step, int64_t key, bool dead, int64_t total) {
+    return (int64_t)dg_random_below(dg_philox(seed, key, step, dead ? DG_PURPOSE_RELOCATE : DG_PURPOSE_GROW), total);
+}
+
+/* Count a point for the rank where it falls, this one coming last. Or, once the cursors hold the running sum of
+ * those counts, give it a place. The order within a rank's places differs from run to run, and changes no result. */
+DG_FN int64_t dg_deal(int64_t point, const int64_t* line, int64_t rank, int64_t size, int64_t* cursors, bool placing) {
+    const int64_t after = dg_interval(line, size, point) - rank - 1;
+    return atomic_add(cursors + (after < 0 ? after + size : after) * DG_STRIPES, (int64_t)(placing ? -1 : 1)) - 1;
 }
 
 /* Write a tile's rows that have `flag` into the list of all such rows. `ends` is that flag's part of the scan,

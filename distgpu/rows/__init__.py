@@ -1,6 +1,6 @@
 """Rows that move between ranks: index halos and migration."""
 
-from distgpu.rows._buckets import group_by_interval, running_sum
+from distgpu.rows._buckets import running_sum
 from distgpu.rows._copy import (
     FIELDS,
     SIGNATURE,
@@ -12,7 +12,7 @@ from distgpu.rows._copy import (
     row_bytes,
     rows_entry,
 )
-from distgpu.rows._deliveries import Deliveries
+from distgpu.rows._deliveries import record_layout
 from distgpu.rows._index_halo import IndexHalo
 from distgpu.rows._indices import INDEX, OFFSET
 from distgpu.rows._migrate import migrate

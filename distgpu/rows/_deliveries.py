@@ -68,7 +68,7 @@ def _messages(
     if len(widths) == 1 and rows.places is None and isinstance(field := rows.fields[0], Region):
         pieces = field.view().split(count * widths[0] for count in counts)
         return [(peer, piece) for peer, piece in enumerate(pieces) if peer != rank and piece.size], []
-    offsets, record = _record(widths)
+    offsets, record = record_layout(widths)
     before, own, after = sum(counts[:rank]), counts[rank], sum(counts[rank + 1 :])
     packed = scratch((before + after) * record, BYTE)
     pieces = packed.split(count * record * (peer != rank) for peer, count in enumerate(counts))
@@ -80,7 +80,7 @@ def _messages(
     return [(peer, piece) for peer, piece in enumerate(pieces) if piece.size], runs
 
 
-def _record(widths: Sequence[int]) -> tuple[list[int], int]:
+def record_layout(widths: Sequence[int]) -> tuple[list[int], int]:
     """Each field's offset in a row of a message, and the row's length. Wide words lead, to stay aligned."""
     words = [word_size(width) if width else 1 for width in widths]
     offsets, length = [0] * len(widths), 0

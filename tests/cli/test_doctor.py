@@ -70,7 +70,7 @@ def test_under_a_launcher_it_surveys_and_tunes_that_job(doctor, mpiexec, tmp_pat
         "--json",
         "--backend",
         "host",
-        env={"DISTGPU_SITE_FILE": path, "DISTGPU_ROUTE": None},
+        env={"DISTGPU_SITE_FILE": path, "DISTGPU_ROUTE": None, "DISTGPU_SHARED": "0"},
     )
     assert list(json.loads(info.stdout)["routes"]["allreduce"].values()) == ["direct", "composed", "composed"]
 

@@ -55,9 +55,10 @@ def test_without_a_compiler_on_one_rank_each_operation_fails_on_all_or_on_none(m
     program = """
         import os, pathlib, distgpu as dg
         from tests.faults.operations import OPERATIONS
-        comm = dg.init("host", timeout=60)
-        if comm.rank == 1:
+        from mpi4py import MPI
+        if MPI.COMM_WORLD.rank == 1:
             os.environ["CC"] = "no-such-compiler"
+        comm = dg.init("host", timeout=60)
         for name, prepare in OPERATIONS.items():
             failed = False
             try:

@@ -1,6 +1,6 @@
 import numpy as np
 
-from distgpu.gaussians import _donors, _expand, _grow, _noise, _relocate, _relocation
+from distgpu.gaussians import _draws, _expand, _grow, _noise, _relocate, _relocation, _weights
 from distgpu.gaussians._pass import Pass
 from distgpu.kernel._program import Program, skeleton
 from distgpu.rows import _buckets, _indices, _row_sums
@@ -8,7 +8,9 @@ from distgpu.rows import _buckets, _indices, _row_sums
 
 def programs():
     """Those of the Gaussians, and of the index halo that carries their rows."""
-    passes = [x for module in (_donors, _relocate, _grow) for x in vars(module).values() if type(x) is Pass]
+    passes = [
+        x for module in (_draws, _weights, _relocate, _grow) for x in vars(module).values() if type(x) is Pass
+    ]
     kernels = [
         *(one.kernel for one in passes),
         _noise.NOISE,

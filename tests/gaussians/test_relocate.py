@@ -116,7 +116,7 @@ def test_the_moves_tell_which_rows_came_from_which_ranks(comm):
     moves = spread(comm, fields)._relocate(step=0, seed=0, min_opacity=0.005, reset=())
     mine = (dead >= rows.start) & (dead < rows.stop)
     owners = np.searchsorted(comm.allgather(np.array([rows.stop])), donors[mine], side="right")
-    np.testing.assert_array_equal(dg.to_numpy(moves.rows), dead[mine] - rows.start)
+    np.testing.assert_array_equal(np.sort(dg.to_numpy(moves.rows)), dead[mine] - rows.start)
     np.testing.assert_array_equal(moves.received, np.bincount(owners, minlength=comm.size))
 
 

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 SUITES = (
     "calls",
     "collectives",
+    "node",
     "files",
     "gaussians",
     "strategy",

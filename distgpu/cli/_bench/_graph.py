@@ -57,24 +57,28 @@ def _tiny_kernels(comm: dg.Communicator, batch: int) -> Row:
     return Row(f"{_KERNELS} tiny kernels, in batches of {batch}", seconds, peers)
 
 
-def _heat(comm: dg.Communicator, batch: int) -> Row:
+def _heat(comm: dg.Communicator, batch: int, maximum: bool) -> Row:
     u = dg.zeros(comm, (_CELLS * comm.size, _CELLS, _CELLS), "float32", halo=1, periodic=True)
-    v = dg.zeros_like(u)
+    v, top = dg.zeros_like(u), comm.zeros((), "float32")
     with dg.Halo(u, corners=False) as halo, dg.Graph(comm) as graph:
 
         def two_steps(call: Callable[..., object]) -> None:
             for old, new in ((u, v), (v, u)):
                 call(halo.exchange, old)
                 call(DIFFUSE, old.local.shape, old, new)
+                if maximum:
+                    call(dg.max, new, out=top)
 
         two_steps(graph.add)
         seconds = measure(comm, lambda: graph.launch(batch)) / batch
         eager = _each(comm, functools.partial(two_steps, operator.call), batch)
-    return Row(f"a heat step on {_CELLS}^3 cells a rank, periodic", seconds / 2, {"one by one": eager / 2})
+    case = f"a heat step on {_CELLS}^3 cells a rank, periodic" + ", and its maximum" * maximum
+    return Row(case, seconds / 2, {"one by one": eager / 2})
 
 
 def run(comm: dg.Communicator, quick: bool) -> Iterator[Row]:
     if comm.size == 1:
         yield _tiny_kernels(comm, 1)
         yield _tiny_kernels(comm, 2 if quick else 100)
-    yield _heat(comm, 1 if quick else 20)
+    for maximum in (False, True):
+        yield _heat(comm, 1 if quick else 20, maximum)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from distgpu.backends import BYTE, Device, DType
 from distgpu.plan import Copy, Mode, Region, Step
 
 Message = tuple[int, Region]
 """The other rank, and the memory on this one."""
+
+Piece = tuple[int, Any, int]
+"""The other rank, an address on this one, and the bytes."""
 
 
 class Job(NamedTuple):

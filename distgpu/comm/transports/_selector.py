@@ -6,14 +6,15 @@ import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from distgpu.backends import HOST
+from distgpu.backends import BYTE, HOST, Stream
 from distgpu.comm._mpi import LARGEST_COUNT, MPI
 from distgpu.comm.transports._mpi import MpiTransport
 from distgpu.comm.transports._nccl import start_nccl
-from distgpu.comm.transports._protocol import Job, Message, choose
+from distgpu.comm.transports._protocol import Job, Message, Piece, choose
 from distgpu.comm.transports._shared._start import start_shared
+from distgpu.comm.transports._shared._transport import SharedTransport
 from distgpu.comm.transports._staging import StagingTransport
-from distgpu.plan import Copy, Region, Step
+from distgpu.plan import Copy, Plan, Region, Step, argument
 
 if TYPE_CHECKING:
     from distgpu.comm._peers import Peers
@@ -45,6 +46,15 @@ class Link:
         if not sends and not receives:
             return [*copies]
         return self.transport.exchange(self._job, sends, receives, tag, copies)
+
+    def swap(self, stream: Stream, sends: Sequence[Piece], receives: Sequence[Piece]) -> None:
+        """`exchange` with other ranks at once, for sizes that come from the data. No piece is empty."""
+        if isinstance(self.transport, SharedTransport) and self.transport.swap(stream, sends, receives):
+            return
+        pieces = [*sends, *receives]
+        messages = [(rank, argument(nbytes, BYTE)) for rank, _, nbytes in pieces]
+        steps = self.exchange(messages[: len(sends)], messages[len(sends) :])
+        Plan(self.device, [x for _, x in messages], steps).run(stream, *(piece[1] for piece in pieces))
 
     def allgather(self, x: Region, out: Region) -> list[Step]:
         """Join regions of one size in rank order. Small ones take O(log P) rounds."""

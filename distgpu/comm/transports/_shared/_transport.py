@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from distgpu.backends import DType
-from distgpu.comm.transports._protocol import Job, Message, choose
+from distgpu.backends import DType, Stream
+from distgpu.comm.transports._protocol import Job, Message, Piece, choose
 from distgpu.comm.transports._shared._block import THREADS
 from distgpu.comm.transports._shared._node import Node
 from distgpu.comm.transports._shared._waiting import SIGNATURE, waiting_step
 from distgpu.kernel import OPERATORS, Program, computable, fold_defines, skeleton
-from distgpu.plan import Copy, Entry, Mode, Region, Step
+from distgpu.plan import Copy, Entry, Mode, Plan, Region, Step, scalar
 
 _PARTNERS = _PARTNERS_AT_ONCE = 8
 """In one launch of exchange.h."""
@@ -30,6 +31,8 @@ _NCCL_BYTES = 16 << 20
 """From here NCCL is taken where it runs: it knows the links, and can reduce in their switches."""
 
 _ON_HOST = ("allreduce", "exchange")
+_HOST_MESSAGE_BYTES = 128 << 10
+"""MPI moves a longer one with a single copy, where the slots take two."""
 
 
 def exchange_program(dialect: str) -> Program:
@@ -48,6 +51,8 @@ class SharedTransport:
         self.node, self._peers, self._block, self._device = node, node.peers, node.block, node.device
         self._whole = len(node.members) == node.peers.size
         self.on_stream = False
+        sparing = node.device.is_host and node.peers.routes.forced != self.route
+        self._longest = _HOST_MESSAGE_BYTES if sparing else math.inf
 
     def cost(self, job: Job) -> int | None:
         peers, device = self._peers, self._device
@@ -94,42 +99,67 @@ class SharedTransport:
         self, job: Job, sends: Sequence[Message], receives: Sequence[Message], tag: int, own: list[Copy]
     ) -> list[Step]:
         """No agreement precedes an exchange with a tag, and its order among the others is free."""
-        near = {} if tag else self.node.places
-        near_sends, near_receives = ([m for m in side if m[0] in near] for side in (sends, receives))
+
+        def near(message: Message) -> bool:
+            return not tag and message[0] in self.node.places and message[1].nbytes <= self._longest
+
+        near_sends, near_receives = ([m for m in side if near(m)] for side in (sends, receives))
         steps = self._within_node(job.mode, near_sends, near_receives, own)
-        far_sends, far_receives = ([m for m in side if m[0] not in near] for side in (sends, receives))
+        far_sends, far_receives = ([m for m in side if not near(m)] for side in (sends, receives))
         if not (far_sends or far_receives):
             return steps
         others = [one for one in self._peers.transports if one is not self]
         job = Job("exchange", job.device, job.mode)
         return steps + choose(others, job).exchange(job, far_sends, far_receives, tag, [] if steps else own)
 
-    def _within_node(
-        self, mode: Mode, sends: Sequence[Message], receives: Sequence[Message], own: list[Copy]
-    ) -> list[Step]:
-        """Both ends of a pair put it in the same round, so no launch waits for a later one."""
+    def _rounds(self, sends: Iterable[Piece], receives: Iterable[Piece]) -> Iterator[tuple[int, list[Any]]]:
+        """Each launch's spans, and its arguments from `count` on.
+
+        Both ends of a pair put it in the same round, so no launch waits for a later one.
+        """
         block, places = self._block, self.node.places
         rounds: dict[tuple[int, int], dict[int, list[Any]]] = defaultdict(dict)
         for at, side in ((0, sends), (2, receives)):
             turns: dict[int, int] = defaultdict(int)
-            for rank, region in side:
+            for rank, memory, nbytes in side:
                 place = places[rank]
                 partners = rounds[turns[place], (place + block.rank) % block.size // _PARTNERS_AT_ONCE]
-                partners.setdefault(place, [0, 0, 0, 0])[at : at + 2] = region, region.nbytes
+                partners.setdefault(place, [0, 0, 0, 0])[at : at + 2] = memory, nbytes
                 turns[place] += 1
-        steps: list[Step] = []
         for _, partners in sorted(rounds.items()):
-            copy: tuple[Any, ...] = (0, 0, 0)
-            if len(own) == 1 and own[0].reads[0].nbytes <= _OWN_COPY_BYTES:
-                copy, own = (*own[0].reads, *own[0].writes, own[0].reads[0].nbytes), []
-            arguments, spans = list[Any](), 1
+            arguments, spans = [len(partners)], 1
             for place, both in partners.items():
                 span = self._span(longest := max(both[1::2]))
                 arguments += place, span, *both
                 spans = max(spans, -(-longest // span))
-            arguments += [0] * 6 * (_PARTNERS - len(partners))
-            steps.append(self._step(mode, self.exchange_entry, spans, *copy, len(partners), *arguments))
+            yield spans, arguments + [0] * 6 * (_PARTNERS - len(partners))
+
+    def _within_node(
+        self, mode: Mode, sends: Sequence[Message], receives: Sequence[Message], own: list[Copy]
+    ) -> list[Step]:
+        steps: list[Step] = []
+        for spans, arguments in self._rounds(
+            *([(*m, m[1].nbytes) for m in side] for side in (sends, receives))
+        ):
+            copy: tuple[Any, ...] = (0, 0, 0)
+            if len(own) == 1 and own[0].reads[0].nbytes <= _OWN_COPY_BYTES:
+                copy, own = (*own[0].reads, *own[0].writes, own[0].reads[0].nbytes), []
+            steps.append(self._step(mode, self.exchange_entry, spans, *copy, *arguments))
         return steps and [*own, *steps]
+
+    def swap(self, stream: Stream, sends: Sequence[Piece], receives: Sequence[Piece]) -> bool:
+        """`Link.swap` by one plan for all sizes, unless some piece goes by another transport."""
+        if not self._whole or any(piece[2] > self._longest for piece in (*sends, *receives)):
+            return False
+        for _, arguments in self._rounds(sends, receives):
+            self._any_exchange.run(stream, *arguments)
+        return True
+
+    @functools.cached_property
+    def _any_exchange(self) -> Plan:
+        values = [scalar() for _ in range(1 + 6 * _PARTNERS)]
+        step = self._step("run", self.exchange_entry, self._block.lanes, 0, 0, 0, *values)
+        return Plan(self._device, values, [step])
 
     @functools.cached_property
     def exchange_entry(self) -> Entry:
