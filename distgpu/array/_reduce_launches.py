@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from distgpu.backends import Device, DType, Shape
+from distgpu.comm import Link
 from distgpu.kernel import Operator, Program, element_form, element_type, skeleton
 from distgpu.plan import Launch, Region, Step, Strided, scratch, table
 
@@ -20,8 +21,12 @@ _CHUNKS = {
 _PARTIALS, _RESULT = 1, 2
 
 
-def program(operator: Operator, other: DType | None, dialect: str) -> Program:
-    """`other` is the dtype of a dot product's second array."""
+_MOST_PARTIALS = 2048
+"""That finish.cu takes."""
+
+
+def program(operator: Operator, other: DType | None, dialect: str, rows: bool = False) -> Program:
+    """`other` is the dtype of a dot product's second array. `rows` is reduce.cu's way with ghost cells."""
     second = operator.source if other is None else other
     return skeleton(
         "array/reduce",
@@ -29,6 +34,7 @@ def program(operator: Operator, other: DType | None, dialect: str) -> Program:
         DG_DOT=other is not None,
         DG_OTHER=element_type(second),
         DG_OTHER_FORM=element_form(second),
+        DG_ROWS=rows,
         DG_THREADS=_THREADS,
         DG_CHUNK=_CHUNKS[dialect],
     )
@@ -48,37 +54,71 @@ def _axes(shape: Shape, arrays: Sequence[Strided]) -> list[tuple[int, int, int, 
     return [] if found == [(dense, 1, 1)] else [(n, (2**64 - 1) // n, a, b) for n, a, b in found]
 
 
+def _goes_by_rows(device: Device, operator: Operator, axes: list[tuple[int, int, int, int]]) -> bool:
+    """That takes rows as long as a warp, and an operator that commutes."""
+    commutes = operator.name == "sum" or (operator.result.kind != "c" and operator.name != "prod")
+    suits = device.dialect == "cu" and commutes and operator.partial.itemsize <= 8 and len(axes) in (2, 3)
+    return suits and axes[0][0] >= device.lanes and max(axes[0][0], axes[1][0]) < 1 << 31
+
+
+def _level(
+    device: Device,
+    operator: Operator,
+    shape: Shape | None,
+    arrays: Sequence[Strided],
+    parts: Sequence[range],
+    out: Region | None,
+) -> tuple[Step, Region, list[range]]:
+    """One launch, over partials if there is no `shape`. Returns its partials too, and those of each part."""
+    (a, _), (b, _) = both = arrays[0], arrays[-1]
+    axes, chunk = _axes(shape, both) if shape else [], _CHUNKS[device.dialect]
+    other, by_rows = b.dtype if len(arrays) > 1 else None, _goes_by_rows(device, operator, axes)
+    entry = program(operator, other, device.dialect, by_rows).entry(device, "dg_reduce", "RRWRiRii")
+    firsts = list(itertools.accumulate((-(-len(part) // chunk) for part in parts), initial=0))
+    target = out if out and firsts[-1] == len(parts) else scratch(firsts[-1], operator.partial)
+    flags = _PARTIALS * (shape is None) | _RESULT * (target.dtype == operator.result)
+    rows = [(first, part.start, len(part)) for first, part in zip(firsts, parts, strict=False)]
+    tables = table(device, np.array(rows, np.int64)), len(rows)
+    strides = table(device, np.array(axes, np.int64)) if axes else 0, len(axes)
+    threads = chunk if device.dialect == "c" else _THREADS
+    launch = Launch(entry, firsts[-1], threads, a, b, target, *tables, *strides, flags)
+    return launch, target, list(itertools.starmap(range, itertools.pairwise(firsts)))
+
+
 def reduce_steps(
     device: Device,
     operator: Operator,
-    shape: Shape,
+    shape: Shape | None,
     arrays: Sequence[Strided],
     parts: Sequence[range],
     out: Region,
 ) -> list[Step]:
-    """Reduce each of `parts` of one flattened array, or of the products of two.
+    """Reduce each of `parts` of one flattened array, of the products of two, or without a shape of partials.
 
     `out` gets a partial for each; or, if it has the result's dtype, the result of the only one.
     """
-    if not parts:
-        return []
-    other = arrays[1][0].dtype if len(arrays) > 1 else None
-    entry = program(operator, other, device.dialect).entry(device, "dg_reduce", "RRWRiRii")
-    chunk = _CHUNKS[device.dialect]
-    (a, _), (b, _) = both = arrays[0], arrays[-1]
-    axes, flags = _axes(shape, both), 0
-    steps: list[Step] = []
-    while True:
-        firsts = list(itertools.accumulate((-(-len(part) // chunk) for part in parts), initial=0))
-        groups, last = firsts[-1], firsts[-1] == len(parts)
-        target = out if last else scratch(groups, operator.partial)
-        flags |= _RESULT if last and out.dtype == operator.result else 0
-        rows = [(first, part.start, len(part)) for first, part in zip(firsts, parts, strict=False)]
-        tables = table(device, np.array(rows, np.int64)), len(rows)
-        strides = table(device, np.array(axes, np.int64)) if axes else 0, len(axes)
-        threads = chunk if device.dialect == "c" else _THREADS
-        steps.append(Launch(entry, groups, threads, a, b, target, *tables, *strides, flags))
-        if last:
-            return steps
-        a = b = target
-        parts, axes, flags = list(itertools.starmap(range, itertools.pairwise(firsts))), [], _PARTIALS
+    steps, target = list[Step](), None
+    while parts and target is not out:
+        launch, target, parts = _level(device, operator, shape, arrays, parts, out)
+        steps.append(launch)
+        shape, arrays = None, [(target, None)]
+    return steps
+
+
+def finish_program(operator: Operator) -> Program:
+    return skeleton("array/finish.h", **operator.defines, DG_MOST_PARTIALS=_MOST_PARTIALS)
+
+
+def steps_on_node(
+    link: Link, operator: Operator, shape: Shape | None, arrays: Sequence[Strided], count: int, out: Region
+) -> list[Step] | None:
+    """The whole reduction of each rank's `count` terms, if one kernel can both exchange and finish it."""
+    if not link.meets:
+        return None
+    steps = list[Step]()
+    while count > (_MOST_PARTIALS if shape is None else 0):
+        launch, target, _ = _level(link.device, operator, shape, arrays, [range(count)], None)
+        steps.append(launch)
+        shape, arrays, count = None, [(target, None)], target.size
+    partials = arrays[0][0] if count else 0
+    return [*steps, link.meeting(finish_program(operator), "dg_finish", "RiW", partials, count, out)]

@@ -6,7 +6,7 @@ import numpy as np
 
 from distgpu.array._flatten import block_sizes, flat_cuts, lies_flat, regroup
 from distgpu.array._layout import Layout
-from distgpu.array._reduce_launches import reduce_steps
+from distgpu.array._reduce_launches import reduce_steps, steps_on_node
 from distgpu.backends import Buffer, as_dtype
 from distgpu.comm import spans
 from distgpu.kernel import Operator, Partials, Tree
@@ -50,6 +50,8 @@ def reduction_steps(call: Call, operator: Operator, layout: Layout | None, exact
         steps.append(Copy(out, table(device, np.ones(1, bool))) if true else Zero(out))
     elif len(parts) == len(mine) == 1:
         steps += reduce_steps(device, operator, shape, arrays, mine, out)
+    elif link and not exact and (on_node := steps_on_node(link, operator, shape, arrays, cuts[rank], out)):
+        steps += on_node
     else:
         most = max(map(len, parts))
         gathered = own = scratch(most, operator.partial)

@@ -38,19 +38,20 @@ DG_FN dg_chunk dg_chunk_of(int64_t group, const int64_t* parts, int32_t part_cou
     return chunk;
 }
 
-/* Where an element lies in each array, and how many from it on are evenly spaced. */
-typedef struct { int64_t a, b, run, a_step, b_step; } dg_place;
+/* Where an element lies in each array, how many from it on are evenly spaced, and how many such rows. */
+typedef struct { int64_t a, b, run, a_step, b_step, rows; } dg_place;
 
 DG_FN dg_place dg_locate(int64_t index, const int64_t* axes, int32_t axis_count) {
-    dg_place place = {index, index, DG_CHUNK, 1, 1};
+    dg_place place = {index, index, DG_CHUNK, 1, 1, 0};
     for (int32_t axis = 0; axis < axis_count; axis++, axes += 4) {
         /* A GPU has no divider. The reciprocal is rounded down, so the quotient may be one short. */
         int64_t above = (int64_t)dg_mulhi64((uint64_t)index, (uint64_t)axes[1]), within = index - above * axes[0];
         if (within >= axes[0]) above++, within -= axes[0];
         if (!axis) {
-            dg_place fastest = {0, 0, axes[0] - within, axes[2], axes[3]};
+            dg_place fastest = {0, 0, axes[0] - within, axes[2], axes[3], 0};
             place = fastest;
         }
+        if (axis == 1) place.rows = axes[0] - within;
         place.a += within * axes[2];
         place.b += within * axes[3];
         index = above;
@@ -61,7 +62,7 @@ DG_FN dg_place dg_locate(int64_t index, const int64_t* axes, int32_t axis_count)
 /* The terms `start` to `start + size`, of which only the first `count` exist. */
 DG_FN void dg_terms(dg_partial* terms, const int size, int64_t start, int64_t count, const dg_in* a,
                     const dg_other* b, const int64_t* axes, int32_t axis_count, int32_t flags) {
-    dg_place place = {0, 0, 0, 0, 0};
+    dg_place place = {0, 0, 0, 0, 0, 0};
     for (int i = 0; i < size; i++, place.run--, place.a += place.a_step, place.b += place.b_step) {
         if (i >= count) {
             terms[i] = dg_identity();

@@ -72,7 +72,7 @@ class Captured:
                 raise
             else:
                 call("StreamEndCapture", origin, byref(graph))
-                start_early(graph, device.modules.waiting, device.units)
+                start_early(graph, device.modules.waiting, device.units, device.waiting_room)
                 call("GraphInstantiateWithFlags", byref(self._executable), graph, c_ulonglong(0))
             finally:
                 device.modules.captured = None

@@ -141,6 +141,9 @@ class Device(ABC):
     side_by_side: bool = False
     """Whether the kernels of processes that share it run at the same time, and not in turns."""
 
+    waiting_room: int = 0
+    """How many groups of this process may wait for other processes at one time."""
+
     checks: tuple[Callable[[], None], ...] = ()
     """Each raises if work that has finished on it went wrong. They are called when values reach the host."""
 

@@ -85,7 +85,7 @@ class Replay:
             peers.agree(claim)
         for node in self._nodes:
             node.check()
-            if node.spins and node.board.threaded:
+            if node.spins and node.board.threaded[0]:
                 # Threads may launch in another order on each rank, so none may hold up the others' stream.
                 stream.synchronize()
                 with node.peers.side_stream(node.device) as own:

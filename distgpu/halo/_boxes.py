@@ -17,6 +17,9 @@ TILE = {"c": 4096, "cu": 256, "cl": 256}
 """Words in a tile. On the host, a tile of a strided face touches 256 KiB, which stays in the cache for
 the opposite face's tile; elsewhere a thread takes one word."""
 
+TILES_AT_ONCE = {"c": 1, "cu": 2, "cl": 1}
+"""In a group of mail.h."""
+
 _WORDS_PER_ELEMENT = 8
 """The host decides on threads by a count of typical loop iterations, and copies this many words in one."""
 
@@ -58,7 +61,7 @@ class Assignment(NamedTuple):
 
 def boxes_program(dialect: str, arrays: int, stem: str = "halo/boxes") -> Program:
     each = {"DG_EACH_ARRAY(X)": " ".join(f"X({number})" for number in range(arrays))}
-    threads = 1 if dialect == "c" else TILE[dialect]
+    threads = 1 if dialect == "c" else TILE[dialect] * TILES_AT_ONCE[dialect]
     return skeleton(stem, DG_TILE=TILE[dialect], DG_THREADS=threads, DG_ARRAYS=arrays, **each)
 
 

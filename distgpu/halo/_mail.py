@@ -6,10 +6,18 @@ from collections.abc import Sequence
 
 from distgpu.backends import Device
 from distgpu.comm import Post
-from distgpu.halo._boxes import Assignment, Tiles, array_arguments, batches, boxes_program, tiles_of
+from distgpu.halo._boxes import (
+    TILES_AT_ONCE,
+    Assignment,
+    Tiles,
+    array_arguments,
+    batches,
+    boxes_program,
+    tiles_of,
+)
 from distgpu.plan import Mode, Region, Step
 
-_TILES_A_GROUP = {"c": 64, "cu": 3}
+_TILES_A_GROUP = {"c": 64, "cu": 6}
 """Up to here the few groups that may wait also do the copying. Beyond, wide launches are faster."""
 
 
@@ -25,10 +33,11 @@ class Mail:
         device, post, arrays = self._device, self._post, array_arguments(numbers)
         program = boxes_program(device.dialect, len(arrays), "halo/mail.h")
         entry = program.entry(device, "dg_mail", Post.SIGNATURE + "RqRqi" + "R" * len(arrays))
-        groups = max(packing.count, unpacking.count, 1)
+        at_once = TILES_AT_ONCE[device.dialect]
+        groups = -(-max(packing.count, unpacking.count, 1) // at_once)
         shape = (
             min(groups, post.most_waiting) if phases & Post.WAIT else groups,
-            max(packing.threads, unpacking.threads),
+            max(packing.threads, unpacking.threads) * at_once,
         )
         tables = packing.table, packing.count, unpacking.table, unpacking.count, len(self._boxes)
         return post.steps(

@@ -45,8 +45,8 @@ DG_FN uint64_t dg_view_start(const uint64_t* arrays, const int64_t* view) {
 
 #define DG_CASE(action, T, result)                                                  \
     case action: {                                                                  \
-        T* to = DG_POINTER(T, dg_view_start(arrays, target)) + to_word;             \
-        const T* from = DG_POINTER(T, dg_view_start(arrays, source)) + from_word;   \
+        T* to = DG_POINTER(T, dg_view_start(arrays, target)) + words.to;            \
+        const T* from = DG_POINTER(T, dg_view_start(arrays, source)) + words.from;  \
         for (int64_t r = 0; r < rows; r++, to += to_row, from += from_row) {        \
             DG_ROW(result)                                                          \
         }                                                                           \
@@ -61,19 +61,26 @@ DG_FN uint64_t dg_view_start(const uint64_t* arrays, const int64_t* view) {
 #define DG_SUM_FLOAT32(a, b) dg_canonicalf((a) + (b))
 #define DG_SUM_FLOAT64(a, b) dg_canonical((a) + (b))
 
+/* How many words into the target's view, and into a source's, the box's word `first` lies. */
+typedef struct { int64_t to, from; } dg_words;
+DG_FN dg_words dg_words_at(const int64_t* box, const int64_t* target, const int64_t* source, int64_t first) {
+    dg_words words = {0, 0};
+    for (int32_t axis = 0; first; axis++) {
+        const int64_t length = box[DG_LENGTHS + axis], index = first % length;
+        first /= length;
+        words.to += index * target[DG_STRIDES + axis];
+        words.from += index * source[DG_STRIDES + axis];
+    }
+    return words;
+}
+
 /* `rows` x `columns` words along the box's two fastest axes, from word `first` on. Sources are taken in order. */
 DG_FN void dg_box_patch(const int64_t* box, const uint64_t* arrays, int64_t first, int64_t rows, int64_t columns) {
     const int32_t axes = (int32_t)box[DG_AXES], sources = (int32_t)box[DG_SOURCES];
     const int64_t* target = box + DG_LENGTHS + axes;
     for (int32_t term = 1; term <= sources; term++) {
         const int64_t* source = target + term * (DG_STRIDES + axes);
-        int64_t rest = first, to_word = 0, from_word = 0;
-        for (int32_t axis = 0; rest; axis++) {
-            const int64_t length = box[DG_LENGTHS + axis], index = rest % length;
-            rest /= length;
-            to_word += index * target[DG_STRIDES + axis];
-            from_word += index * source[DG_STRIDES + axis];
-        }
+        const dg_words words = dg_words_at(box, target, source, first);
         const int64_t to_step = target[DG_STRIDES], to_row = target[DG_STRIDES + 1];
         const int64_t from_step = source[DG_STRIDES], from_row = source[DG_STRIDES + 1];
         switch (box[DG_ACTION]) {

@@ -9,8 +9,10 @@
 /* Never launched. The loader looks for its name, and so learns what was really compiled. */
 extern "C" __global__ void dg_may_start_early() {}
 #define DG_AWAIT_PREDECESSOR() asm volatile("griddepcontrol.wait;" ::: "memory")
+#define DG_ADMIT_SUCCESSOR() asm volatile("griddepcontrol.launch_dependents;")
 #else
 #define DG_AWAIT_PREDECESSOR()
+#define DG_ADMIT_SUCCESSOR() (void)0
 #endif
 
 #endif

@@ -49,6 +49,12 @@ DG_FN dg_partial dg_swap_lanes(dg_partial p, int mask) {
     DG_FIELDS(DG_SWAP)
     return p;
 }
+
+/* The first of each `count` lanes gets their total. Only its result counts, so each may take itself for the left one. */
+DG_FN dg_partial dg_across_lanes(dg_partial p, const int count) {
+    DG_UNROLL for (int mask = 1; mask < count; mask *= 2) p = dg_combine(p, dg_swap_lanes(p, mask));
+    return p;
+}
 #endif
 
 #if DG_HOST

@@ -201,9 +201,21 @@ class Launch(Step):
 
     def shortcut(self, arguments: list[Slot]) -> Shortcut | None:
         slots = [*(slot for slot, _ in self._addresses), *self.scalars]
-        plain = all(slot in arguments and not offset for slot, offset in self._addresses)
-        if self._function is None or len(slots) < 2 or not plain:
+        if not all(slot in arguments for slot in slots):
             return None
         function, groups, threads = self._function, self.groups, self.threads
-        pick = operator.itemgetter(*map(arguments.index, slots))
-        return lambda values, stream: function(stream, groups, threads, pick(values))
+        if function is None:
+            return lambda values, stream: None
+        places = list(map(arguments.index, slots))
+        offsets = [(at, offset) for at, (_, offset) in enumerate(self._addresses) if offset]
+        if len(slots) > 1 and not offsets:
+            pick = operator.itemgetter(*places)
+            return lambda values, stream: function(stream, groups, threads, pick(values))
+
+        def launch(values: list[Any], stream: Stream) -> None:
+            picked = [values[at] for at in places]
+            for at, offset in offsets:
+                picked[at] += offset
+            function(stream, groups, threads, picked)
+
+        return launch

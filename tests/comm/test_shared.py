@@ -157,7 +157,8 @@ def test_a_kernel_gives_up_on_a_rank_that_agreed_and_never_came(comm, fresh, mon
             raise KeyboardInterrupt
 
     if world.rank == last:
-        monkeypatch.setattr(_waiting.Spinning, "_queue", stay_away)
+        monkeypatch.setattr(_waiting.Spinning, "shortcut", lambda *_: stay_away)
+        peers.plans.clear()
         with pytest.raises(KeyboardInterrupt) if cause == "interrupt" else monkeypatch.context():
             world.allreduce(x, out=out)
     else:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import distgpu as dg
+from distgpu.comm import peers_of
 from examples.native_blas import native_product
 from tests.graph.programs import MIX, SMOOTH
 from tests.graph.test_mistakes import still_works
@@ -117,7 +118,7 @@ def test_kernels_that_start_early_still_wait_for_a_slow_predecessor(comm, monkey
 
 
 @pytest.mark.mpi(min_size=2)
-def test_only_with_nccl_are_halos_and_collectives_inside_one_device_graph(world):
+def test_only_routes_on_the_stream_have_halos_and_collectives_inside_one_device_graph(world):
     n = 4 * world.size
     whole, total = np.arange(float(n)), world.zeros(1)
     u = dg.distribute(world, world.asarray(whole), root=None, halo=1, periodic=True)
@@ -130,4 +131,4 @@ def test_only_with_nccl_are_halos_and_collectives_inside_one_device_graph(world)
     for _ in range(5):
         whole = (np.roll(whole, 1) + 2 * whole + np.roll(whole, -1)) / 4 + 1
     assert u.gather(None).tolist() == whole.tolist() and total.item() == whole[::4].sum()
-    assert (len(graph._replay.actions) == 1) == (world.route("allreduce", total) == "nccl")
+    assert (len(graph._replay.actions) == 1) == (world.size == 1 or peers_of(world).on_stream)

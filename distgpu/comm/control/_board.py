@@ -41,6 +41,8 @@ class Board:
         self._main_thread = threading.main_thread().ident
         self._round, self._waiting, self._looked_at = 0, False, tuple[int, ...]()
         self.checksum = bytearray(16)
+        self.threaded = self._words[_THREADED:][:1]
+        """Whether any rank has made a call from another thread than its main one, up to the last meeting."""
 
     def __bool__(self) -> bool:
         return self._waiting
@@ -73,11 +75,6 @@ class Board:
             self.checksum[:], self._looked_at = struct.pack("QQ", *sums), ()
         self._waiting = False
         return True
-
-    @property
-    def threaded(self) -> bool:
-        """Whether any rank has made a call from another thread than its main one, up to the last meeting."""
-        return bool(self._words[_THREADED])
 
     def counters(self, number: int) -> memoryview:
         """One for each rank."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from distgpu.backends import BYTE, HOST, Stream
 from distgpu.comm._mpi import LARGEST_COUNT, MPI
@@ -12,8 +12,9 @@ from distgpu.comm.transports._mpi import MpiTransport
 from distgpu.comm.transports._nccl import start_nccl
 from distgpu.comm.transports._protocol import Job, Message, Piece, choose
 from distgpu.comm.transports._shared._start import start_shared
-from distgpu.comm.transports._shared._transport import SharedTransport
+from distgpu.comm.transports._shared._transport import LANE_SIGNATURE, SharedTransport
 from distgpu.comm.transports._staging import StagingTransport
+from distgpu.kernel import Program
 from distgpu.plan import Copy, Plan, Region, Step, argument
 
 if TYPE_CHECKING:
@@ -55,6 +56,19 @@ class Link:
         messages = [(rank, argument(nbytes, BYTE)) for rank, _, nbytes in pieces]
         steps = self.exchange(messages[: len(sends)], messages[len(sends) :])
         Plan(self.device, [x for _, x in messages], steps).run(stream, *(piece[1] for piece in pieces))
+
+    @property
+    def meets(self) -> bool:
+        """Whether a GPU's kernel can itself meet all ranks, by _shared/lane.h."""
+        return (
+            isinstance(self.transport, SharedTransport) and self.transport.whole and not self.device.is_host
+        )
+
+    def meeting(self, program: Program, name: str, signature: str, *arguments: Any) -> Step:
+        """One group of such a kernel. It takes DG_WAIT_PARAMETERS, slot bytes, lanes and `arguments`."""
+        assert isinstance(self.transport, SharedTransport)
+        entry = program.entry(self.device, name, LANE_SIGNATURE + signature)
+        return self.transport.step(self._job.mode, entry, 1, *arguments)
 
     def allgather(self, x: Region, out: Region) -> list[Step]:
         """Join regions of one size in rank order. Small ones take O(log P) rounds."""

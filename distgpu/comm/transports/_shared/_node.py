@@ -40,7 +40,8 @@ class Node:
         self.spins = False
         self.last_use = _last_use(block.device)
 
-    def start_spinning(self) -> None:
+    def start_spinning(self, room: int) -> None:
+        self.device.waiting_room = min(self.device.waiting_room or room, room)
         self.spins, _watched[self.block] = True, self
         self.device.checks = (_check_all,)
         _start_lookout()

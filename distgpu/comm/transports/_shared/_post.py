@@ -48,8 +48,8 @@ class Post:
         self.boxes = {rank: block.region(at, start + _HEAD_BYTES, self._half) for rank, at in places.items()}
         self._head, self._place = block.region(block.rank, start, _HEAD_BYTES), start // 8
         self._places, self._counters = list(places.values()), node.board.counters(number)
-        self.most_waiting = 1 if node.device.is_host else 2 * block.lanes
-        """Groups of 256 threads in a launch that waits."""
+        self.most_waiting = max(block.lanes - 1, 1)
+        """Groups in a launch that waits. It leaves room for a reduction's, so that either can start early."""
         self._counters[block.rank] = 0
         with node.device.stream() as stream:
             stream.zero(block.addresses[block.rank] + start, _HEAD_BYTES)

@@ -81,7 +81,7 @@ def _connect(peers: Peers, mpi: MPI.Intracomm, board: Board) -> str:
         _blocks.spoil(block)
         return failure
     if mpi.size == peers.size and not turns and device.dialect in _SPINNING:
-        node.start_spinning()
+        node.start_spinning(device.units // peers.routes.side_by_side)
         transport.on_stream = True
     if mpi.size < peers.size:
         peers.owned.append(mpi := mpi.Dup())

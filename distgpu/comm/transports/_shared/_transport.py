@@ -16,6 +16,8 @@ from distgpu.comm.transports._shared._waiting import SIGNATURE, waiting_step
 from distgpu.kernel import OPERATORS, Program, computable, fold_defines, skeleton
 from distgpu.plan import Copy, Entry, Mode, Plan, Region, Step, scalar
 
+LANE_SIGNATURE = SIGNATURE + "ii"
+
 _PARTNERS = _PARTNERS_AT_ONCE = 8
 """In one launch of exchange.h."""
 
@@ -49,7 +51,7 @@ class SharedTransport:
 
     def __init__(self, node: Node) -> None:
         self.node, self._peers, self._block, self._device = node, node.peers, node.block, node.device
-        self._whole = len(node.members) == node.peers.size
+        self.whole = len(node.members) == node.peers.size
         self.on_stream = False
         sparing = node.device.is_host and node.peers.routes.forced != self.route
         self._longest = _HOST_MESSAGE_BYTES if sparing else math.inf
@@ -60,7 +62,7 @@ class SharedTransport:
             return None
         if peers.routes.forced == self.route:
             return -1
-        if not self._whole:  # Short ones are better off with MPI's O(log P) messages.
+        if not self.whole:  # Short ones are better off with MPI's O(log P) messages.
             long = job.op and job.nbytes >= 1 << 20 and job.mode != "start" and not device.is_host
             return 1 if long and not peers.routes.takes_turns else None
         if device.is_host:
@@ -74,14 +76,14 @@ class SharedTransport:
         even = -(-nbytes // (512 * self._block.lanes)) * 512
         return min(max(even, _SHORTEST_SPAN), self._block.slot_bytes)
 
-    def _step(self, mode: Mode, entry: Entry, spans: int, *arguments: Any) -> Step:
+    def step(self, mode: Mode, entry: Entry, spans: int, *arguments: Any) -> Step:
         block = self._block
         shape = min(spans, block.lanes), THREADS[self._device.dialect]
         return waiting_step(self.node, mode, entry, shape, (block.slot_bytes, block.lanes, *arguments))
 
     def collective(self, job: Job, x: Region, out: Region) -> list[Step] | None:
         size, dtype = self._peers.size, job.dtype
-        if job.name != "allreduce" or job.gathers or size == 1 or not (self._whole and computable(dtype)):
+        if job.name != "allreduce" or job.gathers or size == 1 or not (self.whole and computable(dtype)):
             return None
         if self._device.is_host and dtype.kind == "c" and job.op == "prod":
             return None  # gcc fuses vectorised complex products, whatever it is told.
@@ -91,9 +93,9 @@ class SharedTransport:
         spans = size if shots == 2 else 1
         span = self._span(-(-x.nbytes // spans))
         program = allreduce_program(self._device.dialect, dtype)
-        entry = program.entry(self._device, "dg_allreduce", SIGNATURE + "iiRWqiii")
+        entry = program.entry(self._device, "dg_allreduce", LANE_SIGNATURE + "RWqiii")
         arguments = x, out, x.size, span // dtype.itemsize, list(OPERATORS).index(job.op), shots
-        return [self._step(job.mode, entry, -(-x.nbytes // (span * spans)), *arguments)]
+        return [self.step(job.mode, entry, -(-x.nbytes // (span * spans)), *arguments)]
 
     def exchange(
         self, job: Job, sends: Sequence[Message], receives: Sequence[Message], tag: int, own: list[Copy]
@@ -144,12 +146,12 @@ class SharedTransport:
             copy: tuple[Any, ...] = (0, 0, 0)
             if len(own) == 1 and own[0].reads[0].nbytes <= _OWN_COPY_BYTES:
                 copy, own = (*own[0].reads, *own[0].writes, own[0].reads[0].nbytes), []
-            steps.append(self._step(mode, self.exchange_entry, spans, *copy, *arguments))
+            steps.append(self.step(mode, self.exchange_entry, spans, *copy, *arguments))
         return steps and [*own, *steps]
 
     def swap(self, stream: Stream, sends: Sequence[Piece], receives: Sequence[Piece]) -> bool:
         """`Link.swap` by one plan for all sizes, unless some piece goes by another transport."""
-        if not self._whole or any(piece[2] > self._longest for piece in (*sends, *receives)):
+        if not self.whole or any(piece[2] > self._longest for piece in (*sends, *receives)):
             return False
         for _, arguments in self._rounds(sends, receives):
             self._any_exchange.run(stream, *arguments)
@@ -158,10 +160,10 @@ class SharedTransport:
     @functools.cached_property
     def _any_exchange(self) -> Plan:
         values = [scalar() for _ in range(1 + 6 * _PARTNERS)]
-        step = self._step("run", self.exchange_entry, self._block.lanes, 0, 0, 0, *values)
+        step = self.step("run", self.exchange_entry, self._block.lanes, 0, 0, 0, *values)
         return Plan(self._device, values, [step])
 
     @functools.cached_property
     def exchange_entry(self) -> Entry:
-        signature = SIGNATURE + "iiRWii" + "iiRqWq" * _PARTNERS
+        signature = LANE_SIGNATURE + "RWii" + "iiRqWq" * _PARTNERS
         return exchange_program(self._device.dialect).entry(self._device, "dg_exchange", signature)

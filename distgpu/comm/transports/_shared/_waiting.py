@@ -34,7 +34,8 @@ SIGNATURE = "QQiiQii"
 """Of DG_WAIT_PARAMETERS."""
 
 _PATIENCE, _RESUME = scalar(), scalar()
-_FOR_EVER = -1
+_FOR_EVER, _RECORDED = -1, -2
+"""As in flags.h."""
 
 _STALLED = 0.2
 """Seconds without progress, after which a polled kernel counts as waiting for the rank that it names."""
@@ -112,39 +113,47 @@ class Spinning(Step):
 
     communicates = True
 
-    def __init__(self, polled: Polled, recorded: bool) -> None:
+    def __init__(self, polled: Polled, launch: Launch, recorded: bool) -> None:
         self.reads, self.writes = polled.reads, polled.writes
-        self._polled, self._recorded = polled, recorded
+        self._polled, self._launch, self._recorded = polled, launch, recorded
 
     def on_host(self) -> Step:
         return self._polled
 
-    def _queue(self, run: Run, stream: Stream) -> None:
-        polled = self._polled
-        node = polled._node
-        if node.status[FAILED]:
-            node.check()
-        if polled._meet:
-            polled._meet()
+    def _queue(self, bound: Bound, stream: Stream) -> None:
+        node = self._polled._node
+        node.check()
         # Threads may queue their calls in another order on each rank, and on one stream.
-        if node.board.threaded:
-            node.peers.finish(polled._polling(run, stream), _NAME)
+        if node.board.threaded[0]:
+            node.peers.finish(self._polled.start(bound, stream), _NAME)
             return
         node.last_use.follow(stream)
-        run(_FOR_EVER, 0)
+        self._launch.run(bound, stream)
         node.last_use.mark(stream)
 
     def run(self, bound: Bound, stream: Stream) -> None:
-        run = self._polled._bound(bound, stream)
         if self._recorded:  # A graph's launch sees to all the rest.
-            run(_FOR_EVER, 0)
-        else:
-            self._queue(run, stream)
+            return self._launch.run(bound, stream)
+        if self._polled._meet:
+            self._polled._meet()
+        self._queue(bound, stream)
 
     def shortcut(self, arguments: list[Slot]) -> Shortcut | None:
-        if (launch := self._polled._launch.shortcut([_PATIENCE, _RESUME, *arguments])) is None:
+        if (launch := self._launch.shortcut(arguments)) is None:
             return None
-        return lambda values, stream: self._queue(lambda *first: launch([*first, *values], stream), stream)
+        node, meet = self._polled._node, self._polled._meet
+        status, threaded, last = node.status, node.board.threaded, node.last_use
+
+        def run(values: list[Any], stream: Stream) -> None:
+            if meet:
+                meet()
+            if status[FAILED] or threaded[0] or stream is not last.stream:
+                return self._queue(dict(zip(arguments, values, strict=False)), stream)
+            launch(values, stream)
+            if stream.native:
+                last.mark(stream)
+
+        return run
 
 
 def waiting_step(
@@ -159,7 +168,12 @@ def waiting_step(
     meet: Callable[[], None] | None = None,
 ) -> Step:
     """`shape` is the groups and their threads. `meet` waits for the others' hosts, if no agreement has."""
-    launch = Launch(entry, *shape, *node.arguments(awaited), _PATIENCE, _RESUME, *arguments, writes=writes)
-    polled = Polled(node, launch, awaited, meet)
+
+    def launch(*waiting: Any) -> Launch:
+        return Launch(entry, *shape, *node.arguments(awaited), *waiting, *arguments, writes=writes)
+
+    polled = Polled(node, launch(_PATIENCE, _RESUME), awaited, meet)
     # The other ranks launch an i-form's kernel only when they next poll, which may be much later.
-    return Spinning(polled, mode == "record") if node.spins and mode != "start" else polled
+    if not node.spins or mode == "start":
+        return polled
+    return Spinning(polled, launch(_RECORDED if mode == "record" else _FOR_EVER, 0), mode == "record")

@@ -31,7 +31,7 @@ DG_FN void dg_exchange_on(dg_lane lane, int32_t lanes, const dg_partner* partner
             const int64_t start = piece * one->span;
             if (start < one->sent || start < one->received) mask |= 1u << one->peer;
             if (start < one->sent && dg_sends(&lane)) {
-                dg_send(dg_outbox(&lane, one->peer), one->source + start, dg_within(one->sent, start, one->span));
+                dg_send(DG_ALL, dg_outbox(&lane, one->peer), one->source + start, dg_within(one->sent, start, one->span));
             }
         }
         if (!mask) break;
@@ -41,7 +41,7 @@ DG_FN void dg_exchange_on(dg_lane lane, int32_t lanes, const dg_partner* partner
             const int64_t start = piece * one->span;
             const int32_t nbytes = dg_within(one->received, start, one->span);
             if (lane.failed) dg_spoil(one->target + start, nbytes);
-            else if (nbytes) dg_move(one->target + start, dg_inbox(&lane, one->peer), nbytes);
+            else if (nbytes) dg_move(DG_ALL, one->target + start, dg_inbox(&lane, one->peer), nbytes);
         }
     }
     dg_close_lane(&lane);
@@ -52,7 +52,7 @@ DG_FN void dg_exchange_on(dg_lane lane, int32_t lanes, const dg_partner* partner
         DG_GROUP_WIDE dg_peers peers;                                                                     \
         DG_GROUP_WIDE dg_partner partners[DG_PARTNERS];                                                   \
         DG_EACH_PARTNER(DG_NOTE_PARTNER)                                                                  \
-        if (own_bytes && !number && !resume) dg_move(own_target, own_source, own_bytes);                  \
+        if (own_bytes && !number && !resume) dg_move(DG_ALL, own_target, own_source, own_bytes);          \
         dg_exchange_on(dg_open_lane(DG_WAIT_ARGUMENTS, slot_bytes, number, &peers), lanes, partners, count); \
     }
 

@@ -29,9 +29,16 @@ enum { DG_ARRIVED, DG_NOT_YET, DG_NEVER };
 #endif
 #define DG_EACH_RANK(p, size) for (int32_t p = DG_THREAD; p < (size); p += DG_THREADS)
 
+/* The `patience` of a kernel that waits until it is told to stop, and the same in a graph. */
+enum { DG_FOR_EVER = -1, DG_RECORDED = -2 };
+
 #if DG_GPU
-/* Never launched. A kernel that started early behind a waiting one could take the room that a peer needs. */
+/* Never launched. Kernels that started early behind a waiting one could take the room that a peer needs. So only
+ * another waiting kernel does, and only once this one has got past its own predecessor. */
 extern "C" __global__ void dg_holds_its_successor() {}
+#define DG_BEGIN_WAITING_KERNEL() \
+    DG_AWAIT_PREDECESSOR();       \
+    if (patience == DG_RECORDED) DG_ADMIT_SUCCESSOR()
 #endif
 
 /* All at system scope, since the other rank may have another GPU. */
@@ -44,6 +51,15 @@ DG_FN void dg_release(uint64_t* flag, uint64_t value) {
     *(volatile uint64_t*)flag = value;
 #endif
 }
+/* One fence, and then any number of dg_publish, do what a dg_release of each would. */
+DG_FN void dg_fence(void) {
+#if __CUDA_ARCH__ >= 700
+    asm volatile("fence.acq_rel.sys;" ::: "memory");
+#else
+    __threadfence_system();
+#endif
+}
+DG_FN void dg_publish(uint64_t* flag, uint64_t value) { *(volatile uint64_t*)flag = value; }
 DG_FN uint64_t dg_acquire(const uint64_t* flag) {
     uint64_t value;
 #if __CUDA_ARCH__ >= 700
@@ -61,6 +77,8 @@ DG_FN uint64_t dg_nanoseconds(void) {
 }
 #else
 DG_FN void dg_release(uint64_t* flag, uint64_t value) { __atomic_store_n(flag, value, __ATOMIC_RELEASE); }
+DG_FN void dg_fence(void) { __atomic_thread_fence(__ATOMIC_ACQ_REL); }
+DG_FN void dg_publish(uint64_t* flag, uint64_t value) { __atomic_store_n(flag, value, __ATOMIC_RELAXED); }
 DG_FN uint64_t dg_acquire(const uint64_t* flag) { return __atomic_load_n(flag, __ATOMIC_ACQUIRE); }
 #if DG_GPU
 /* The constant clock of AMD's GPUs runs at 100 MHz. */
@@ -77,7 +95,7 @@ DG_FN uint64_t dg_nanoseconds(void) {
 #endif
 
 /* What every waiting kernel takes first. With a `patience` of 0 or more it looks that often, then notes the
- * count and the rank in `awaited` and ends, to be launched again with `resume`. Otherwise it waits until it is told to stop. */
+ * count and the rank in `awaited` and ends, to be launched again with `resume`. */
 #define DG_WAIT_PARAMETERS \
     uint64_t *block, uint64_t *status, int32_t rank, int32_t size, uint64_t *awaited, int32_t patience, int32_t resume
 #define DG_WAIT_ARGUMENTS block, status, rank, size, awaited, patience, resume

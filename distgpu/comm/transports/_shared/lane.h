@@ -11,6 +11,9 @@
 enum { DG_FLAGS = 0, DG_COUNTS = DG_RANKS, DG_POSITION = 2 * DG_RANKS, DG_LANE_WORDS = 2 * DG_RANKS + 16 };
 #define DG_SLOTS_START 65536
 
+#ifndef DG_AHEAD
+#define DG_AHEAD 8
+#endif
 #define DG_FINISHED (~(uint64_t)0)
 
 typedef struct {
@@ -96,40 +99,56 @@ DG_FN int32_t dg_within(int64_t length, int64_t start, int32_t span) {
     return length <= start ? 0 : length - start < span ? (int32_t)(length - start) : span;
 }
 
+/* Some of a group's threads. They take the jobs `first`, `first + step` and so on. */
+typedef struct { int32_t first, step, thread, threads; } dg_team;
+
 #if DG_GPU
+/* Whole warps, as many for each of the `jobs`, so that all of those are under way at once. */
+DG_FN dg_team dg_team_for(int32_t jobs) {
+    const int32_t warps = DG_THREADS / DG_LANES, teams = jobs < warps ? jobs : warps, threads = warps / teams * DG_LANES;
+    const dg_team team = {DG_THREAD / threads < teams ? DG_THREAD / threads : jobs, teams, DG_THREAD % threads, threads};
+    return team;
+}
+
 struct alignas(16) dg_sixteen { uint32_t at[4]; };
 
 /* Few groups have to fill a link, so each thread keeps several loads in flight. Returns the bytes moved. */
-template <class T, int AHEAD> DG_FN int32_t dg_move_words(char* target, const char* source, int32_t nbytes) {
+template <class T, int AHEAD> DG_FN int32_t dg_move_words(dg_team team, char* target, const char* source, int32_t nbytes) {
     const int32_t count = nbytes / (int32_t)sizeof(T);
-    _Pragma("unroll 1") for (int32_t first = DG_THREAD; first < count; first += AHEAD * DG_THREADS) {
+    _Pragma("unroll 1") for (int32_t first = team.thread; first < count; first += AHEAD * team.threads) {
         T words[AHEAD];
         _Pragma("unroll") for (int32_t k = 0; k < AHEAD; k++) {
-            if (first + k * DG_THREADS < count) words[k] = ((const T*)source)[first + k * DG_THREADS];
+            if (first + k * team.threads < count) words[k] = ((const T*)source)[first + k * team.threads];
         }
         _Pragma("unroll") for (int32_t k = 0; k < AHEAD; k++) {
-            if (first + k * DG_THREADS < count) ((T*)target)[first + k * DG_THREADS] = words[k];
+            if (first + k * team.threads < count) ((T*)target)[first + k * team.threads] = words[k];
         }
     }
     return count * (int32_t)sizeof(T);
 }
 
-DG_FN void dg_move(void* target, const void* source, int32_t nbytes) {
+DG_FN void dg_move(dg_team team, void* target, const void* source, int32_t nbytes) {
     char* to = (char*)target;
     const char* from = (const char*)source;
     const uint64_t either = (uint64_t)to | (uint64_t)from;
-    const int32_t done = either % 16 == 0 && (nbytes % 16 == 0 || nbytes > 4 * DG_THREADS) ? dg_move_words<dg_sixteen, 4>(to, from, nbytes)
-                         : either % 4 == 0                                                ? dg_move_words<uint32_t, 16>(to, from, nbytes)
-                                                                                          : 0;
-    dg_move_words<uint8_t, 8>(to + done, from + done, nbytes - done);
+    const bool wide = either % 16 == 0 && (nbytes % 16 == 0 || nbytes > 4 * team.threads);
+    const int32_t done = wide              ? dg_move_words<dg_sixteen, DG_AHEAD>(team, to, from, nbytes)
+                         : either % 4 == 0 ? dg_move_words<uint32_t, 16>(team, to, from, nbytes)
+                                           : 0;
+    dg_move_words<uint8_t, 8>(team, to + done, from + done, nbytes - done);
 }
 #else
-DG_FN void dg_move(void* target, const void* source, int32_t nbytes) { __builtin_memcpy(target, source, nbytes); }
+DG_FN dg_team dg_team_for(int32_t jobs) {
+    const dg_team team = {0, 1, 0, 1};
+    return team;
+}
+DG_FN void dg_move(dg_team team, void* target, const void* source, int32_t nbytes) { __builtin_memcpy(target, source, nbytes); }
 #endif
+#define DG_ALL dg_team_for(1)
 
 /* `dg_move` into an outbox. Stores that pass by the cache need not first take the lines back from the reader's,
  * which between distant cores takes as long as all the rest. */
-DG_FN void dg_send(char* outbox, const void* source, int32_t nbytes) {
+DG_FN void dg_send(dg_team team, char* outbox, const void* source, int32_t nbytes) {
     int32_t done = 0;
 #if DG_HOST && defined(__x86_64__)
     typedef long long dg_sixteen __attribute__((vector_size(16), aligned(1)));
@@ -138,14 +157,14 @@ DG_FN void dg_send(char* outbox, const void* source, int32_t nbytes) {
     }
     if (done) __asm__ volatile("sfence" ::: "memory");
 #endif
-    dg_move(outbox + done, (const char*)source + done, nbytes - done);
+    dg_move(team, outbox + done, (const char*)source + done, nbytes - done);
 }
 
 /* An entry point whose `body` works on the lane `number`. */
 #if DG_GPU
 #define DG_LANE_KERNEL(name, parameters, body)                                     \
     extern "C" __global__ void __launch_bounds__(DG_THREADS, 2) name(parameters) { \
-        DG_AWAIT_PREDECESSOR();                                                    \
+        DG_BEGIN_WAITING_KERNEL();                                                 \
         const int32_t number = blockIdx.x;                                         \
         body                                                                       \
     }

@@ -31,7 +31,6 @@ DG_FN bool dg_is_last(uint64_t* done, int32_t groups) {
 #if DG_GPU
     __threadfence();
     const bool last = atomicAdd(done, (uint64_t)1) + 1 == groups;
-    __threadfence();
 #else
     const bool last = __atomic_add_fetch(done, 1, __ATOMIC_ACQ_REL) == groups;
 #endif
@@ -39,18 +38,16 @@ DG_FN bool dg_is_last(uint64_t* done, int32_t groups) {
     return last;
 }
 
-/* The last group to get here signals for all. */
-DG_FN void dg_signal_post(const dg_post* post, uint64_t* block, int32_t rank, int32_t size, uint32_t neighbours,
-                          int32_t groups, int32_t* last) {
-    const uint64_t their_block = block[DG_THREAD < size ? DG_THREAD : 0];
+/* The last group to get here signals for all. Its one fence takes in the others' writes, and hands them on. */
+DG_FN void dg_signal_post(const dg_post* post, const uint64_t* block, const uint64_t* blocks, int32_t rank, int32_t size,
+                          uint32_t neighbours, int32_t groups) {
     DG_SYNC();
-    if (DG_THREAD == 0) *last = groups == 1 || dg_is_last(post->words + DG_GROUPS_DONE, groups);
-    DG_SYNC();
-    if (!*last) return;
-    if (DG_THREAD == 0) post->words[DG_DELIVERIES] = post->count;
-    DG_EACH_RANK(p, size) {
-        uint64_t* flag = (uint64_t*)(p == DG_THREAD ? their_block : block[p]) + (post->words - block) + rank;
-        if (neighbours >> p & 1) dg_release(flag, post->broken ? DG_GIVEN_UP : post->count);
+    if (DG_THREAD || (groups > 1 && !dg_is_last(post->words + DG_GROUPS_DONE, groups))) return;
+    post->words[DG_DELIVERIES] = post->count;
+    dg_fence();
+    for (int32_t p = 0; p < size; p++) {
+        uint64_t* flag = (uint64_t*)blocks[p] + (post->words - block) + rank;
+        if (neighbours >> p & 1) dg_publish(flag, post->broken ? DG_GIVEN_UP : post->count);
     }
 }
 
