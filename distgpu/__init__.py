@@ -14,6 +14,7 @@ from distgpu.array import (
     load,
     max,
     min,
+    reduce,
     sum,
     vdot,
     zeros,
@@ -27,7 +28,7 @@ from distgpu.comm import Communicator, Request, init, wait_all
 from distgpu.gaussians import Gaussians
 from distgpu.graph import Graph
 from distgpu.halo import Halo
-from distgpu.kernel import Kernel
+from distgpu.kernel import Kernel, atomic_add, atomic_max, atomic_min, jit
 from distgpu.rows import IndexHalo, migrate
 from distgpu.scan import cummax, cummin, cumprod, cumsum, logcumsumexp
 
@@ -47,6 +48,9 @@ __all__ = [
     "MismatchError",
     "Request",
     "Timeout",
+    "atomic_add",
+    "atomic_max",
+    "atomic_min",
     "cummax",
     "cummin",
     "cumprod",
@@ -57,11 +61,13 @@ __all__ = [
     "from_padded",
     "gaussians",
     "init",
+    "jit",
     "load",
     "logcumsumexp",
     "max",
     "migrate",
     "min",
+    "reduce",
     "sum",
     "to_numpy",
     "vdot",

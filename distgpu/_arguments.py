@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 import operator
+import os
 from typing import Any
 
 import numpy as np
 
 from distgpu._errors import BadType, BadValue
+
+TRUTH = {
+    "1": True,
+    "true": True,
+    "yes": True,
+    "on": True,
+    "0": False,
+    "false": False,
+    "no": False,
+    "off": False,
+}
 
 
 class BadAxis(BadValue, np.exceptions.AxisError):
@@ -41,3 +53,11 @@ def as_axis(axis: Any, ndim: int) -> int:
 def expect(name: str, value: Any, kind: type) -> None:
     if not isinstance(value, kind):
         raise BadType(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+
+
+def switch(name: str) -> bool | None:
+    """One of our own yes-or-no variables; None if it is unset."""
+    text = os.environ.get(name, "").strip().lower()
+    if text and text not in TRUTH:
+        raise BadValue(f"{name} is {text!r}, and must be 0 or 1")
+    return TRUTH.get(text)

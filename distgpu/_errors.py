@@ -19,6 +19,10 @@ class BadValue(Error, ValueError):
     """An argument has the right type and a wrong value."""
 
 
+class BadIndex(BadValue, IndexError):
+    """An index lies outside its array."""
+
+
 class BadType(Error, TypeError):
     """An argument has the wrong type or dtype, or lies in the wrong kind of memory."""
 

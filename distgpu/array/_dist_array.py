@@ -31,6 +31,7 @@ from distgpu.backends import (
     view,
 )
 from distgpu.comm import Communicator, collective, collectively, device_of, peers_of
+from distgpu.plan import OWNED, Debug, Ghosts
 
 
 def as_root(root: Any, comm: Communicator) -> int | None:
@@ -43,7 +44,10 @@ def allocate(comm: Communicator, layout: Layout, dtype: DType, device: Device, l
     if layout.padded_box != layout.box and padded.size:
         with ordered(padded) as stream:
             stream.zero(padded.address, padded.nbytes)
-    return DistArray(comm, layout, padded)
+    result = DistArray(comm, layout, padded)
+    if result._ghosts:
+        result._ghosts.wrote(OWNED)
+    return result
 
 
 class DistArray:
@@ -69,6 +73,10 @@ class DistArray:
             peers_of(self.comm).watchdog.context,
         )
         self._key = layout.key, *about
+        self._ghosts = None
+        if Debug.on and layout.padded_box != layout.box and self.ndim <= 3:
+            sides = [[not self.at_edge(axis, side) for side in (0, 1)] for axis in range(self.ndim)]
+            self._ghosts = Ghosts(padded, layout.widths, sides)
 
     def _follow(self) -> None:
         """Go where the block's library has moved it, as torch's `share_memory_` and `set_` do."""

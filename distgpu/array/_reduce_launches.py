@@ -111,10 +111,8 @@ def finish_program(operator: Operator) -> Program:
 
 def steps_on_node(
     link: Link, operator: Operator, shape: Shape | None, arrays: Sequence[Strided], count: int, out: Region
-) -> list[Step] | None:
-    """The whole reduction of each rank's `count` terms, if one kernel can both exchange and finish it."""
-    if not link.meets:
-        return None
+) -> list[Step]:
+    """The whole reduction of each rank's `count` terms, where one kernel can both exchange and finish it."""
     steps = list[Step]()
     while count > (_MOST_PARTIALS if shape is None else 0):
         launch, target, _ = _level(link.device, operator, shape, arrays, [range(count)], None)

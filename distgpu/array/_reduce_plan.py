@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
+
 import numpy as np
 
 from distgpu.array._flatten import block_sizes, flat_cuts, lies_flat, regroup
 from distgpu.array._layout import Layout
 from distgpu.array._reduce_launches import reduce_steps, steps_on_node
-from distgpu.backends import Buffer, as_dtype
-from distgpu.comm import spans
-from distgpu.kernel import Operator, Partials, Tree
-from distgpu.plan import Call, Copy, Rearrange, Step, Strided, Zero, scratch, table
+from distgpu.backends import Buffer, Device, Shape, as_dtype
+from distgpu.comm import Link, spans
+from distgpu.kernel import Operator, Partials, Tree, identity
+from distgpu.plan import Copy, Rearrange, Region, Step, Strided, scratch, table
 
 
 def loadable(block: Buffer) -> bool:
@@ -18,47 +21,74 @@ def loadable(block: Buffer) -> bool:
     return block.plain and (block.contiguous or not any(step % block.dtype.itemsize for step in block.steps))
 
 
-def reduction_steps(call: Call, operator: Operator, layout: Layout | None, exact: bool) -> list[Step]:
-    """The call's arrays are its blocks and then `out`. The blocks are those of `layout`, if that is given."""
-    *inputs, out = call.regions
-    blocks = [call.array(place) for place in range(len(inputs))]
-    device, shape = blocks[0].device, blocks[0].shape
-    link = call.ranks and call.ranks.link(device, call.mode)
-    arrays: list[Strided] = [(x, block.strides) for x, block in zip(inputs, blocks, strict=True)]
-    steps: list[Step] = []
-    for number, block in enumerate(blocks):
-        if not loadable(block):
-            packed = scratch(block.size, as_dtype(block.dtype)), None
-            steps.append(Rearrange(shape, packed, arrays[number]))
-            arrays[number] = packed
+def loaded(block: Buffer, cells: Region, steps: list[Step]) -> Strided:
+    """The block where it lies, or a copy that this adds the step for."""
+    if loadable(block):
+        return cells, block.strides
+    packed = scratch(block.size, as_dtype(block.dtype)), None
+    steps.append(Rearrange(block.shape, packed, (cells, block.strides)))
+    return packed
 
-    rank, cuts = (0, (blocks[0].size,)) if layout is None else (layout.rank, block_sizes(layout))
-    if layout is not None and exact and not lies_flat(layout):
-        # The tree runs over the flattened array, in which such a block is many short ranges.
-        cuts = flat_cuts(layout)
-        shape = (cuts[rank],)
-        for number, array in enumerate(arrays):
-            piece = scratch(cuts[rank], array[0].dtype)
-            steps += regroup(link, layout, cuts, array, piece, flatten=True)
-            arrays[number] = piece, None
 
-    tree, owned = Tree(device, operator, 1, exact), spans(cuts)
-    parts = [tree.parts(span) for span in owned]
-    mine = [range(part.start - owned[rank].start, part.stop - owned[rank].start) for part in parts[rank]]
-    if not sum(cuts):
-        true = operator.name == "min"  # Of the reductions that take no cells, only `all` is a minimum.
-        steps.append(Copy(out, table(device, np.ones(1, bool))) if true else Zero(out))
-    elif len(parts) == len(mine) == 1:
-        steps += reduce_steps(device, operator, shape, arrays, mine, out)
-    elif link and not exact and (on_node := steps_on_node(link, operator, shape, arrays, cuts[rank], out)):
-        steps += on_node
-    else:
+@dataclass(frozen=True)
+class Reduction:
+    """Of the terms of all ranks of `link`, or without one of this rank's, into `out`."""
+
+    device: Device
+    link: Link | None
+    operator: Operator
+    out: Region
+
+    def of_cells(self, layout: Layout | None, shape: Shape, arrays: list[Strided], exact: bool) -> list[Step]:
+        """`arrays` are one block, or the two of a dot product: of `layout`, if that is given."""
+        rank, cuts = (0, (math.prod(shape),)) if layout is None else (layout.rank, block_sizes(layout))
+        if not sum(cuts):
+            return self._of_nothing()
+        steps = list[Step]()
+        if self.link and layout is not None and exact and not lies_flat(layout):
+            # The tree runs over the flattened array, in which such a block is many short ranges.
+            cuts = flat_cuts(layout)
+            shape, pieces = (cuts[rank],), [scratch(cuts[rank], x.dtype) for x, _ in arrays]
+            for array, piece in zip(arrays, pieces, strict=True):
+                steps += regroup(self.link, layout, cuts, array, piece, flatten=True)
+            arrays = [(piece, None) for piece in pieces]
+        tree, owned = Tree(self.device, self.operator, 1, exact), spans(cuts)
+        parts = [tree.parts(span) for span in owned]
+        mine = [range(part.start - owned[rank].start, part.stop - owned[rank].start) for part in parts[rank]]
+        return steps + self._combined(tree, parts, shape, arrays, mine)
+
+    def of_terms(self, terms: Region) -> list[Step]:
+        """Elements or partials, in any order. Each rank has some, and need not know the others' counts."""
+        parts = [[range(rank, rank + 1)] for rank in range(self.link.size if self.link else 1)]
+        shape = None if terms.dtype == self.operator.partial else (terms.size,)
+        return self._combined(
+            Tree(self.device, self.operator, 1, False), parts, shape, [(terms, None)], [range(terms.size)]
+        )
+
+    def _of_nothing(self) -> list[Step]:
+        value = np.array([identity(self.operator.name, self.out.dtype)], self.out.dtype)
+        return [Copy(self.out, table(self.device, value))]
+
+    def _combined(
+        self,
+        tree: Tree,
+        parts: list[list[range]],
+        shape: Shape | None,
+        arrays: list[Strided],
+        mine: list[range],
+    ) -> list[Step]:
+        """`parts` are what each rank's partials stand for, and `mine` where this rank's terms of them lie."""
+        device, link, operator = self.device, self.link, self.operator
+        if len(parts) == len(mine) == 1:
+            return reduce_steps(device, operator, shape, arrays, mine, self.out)
+        if link and link.meets and not tree.exact:
+            return steps_on_node(link, operator, shape, arrays, sum(map(len, mine)), self.out)
         most = max(map(len, parts))
         gathered = own = scratch(most, operator.partial)
-        steps += reduce_steps(device, operator, shape, arrays, mine, own)
-        if len(parts) > 1:
+        steps = reduce_steps(device, operator, shape, arrays, mine, own)
+        if link and len(parts) > 1:
             gathered = scratch(most * len(parts), operator.partial)
             steps += link.allgather(own.view(), gathered.view())
         rows = {part: owner * most + row for owner, some in enumerate(parts) for row, part in enumerate(some)}
-        steps += tree.emit({range(sum(cuts)): 0}, Partials(rows, gathered, 1), out)
-    return steps
+        whole = range(max(part.stop for part in rows))
+        return steps + tree.emit({whole: 0}, Partials(rows, gathered, 1), self.out)

@@ -11,7 +11,7 @@ import numpy as np
 from distgpu._arguments import as_flag
 from distgpu._errors import BadType, BadValue
 from distgpu.array._dist_array import DistArray
-from distgpu.array._reduce_plan import reduction_steps
+from distgpu.array._reduce_plan import Reduction, loaded
 from distgpu.backends import (
     Buffer,
     DType,
@@ -21,13 +21,13 @@ from distgpu.backends import (
 )
 from distgpu.comm import peers_of
 from distgpu.kernel import Operator, operator_for, supported
-from distgpu.plan import Call, Invocation, Operation, PlanCache, Prepared, model_of, recordable, run
+from distgpu.plan import Call, Invocation, Operation, PlanCache, Prepared, Step, model_of, recordable, run
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 @functools.cache
-def _operator(call: str, *dtypes: DType) -> Operator:
+def reducer(call: str, *dtypes: DType) -> Operator:
     if call in ("any", "all"):
         return operator_for("max" if call == "any" else "min", dtypes[0], bool)
     if call != "vdot":
@@ -54,6 +54,19 @@ def _check_alike(a: Any, b: Any, blocks: list[Buffer]) -> None:
         raise BadType(f"the arrays lie on {blocks[0].device} and {blocks[-1].device}")
 
 
+def scalar_result(call: Call, place: int, dtype: DType) -> None:
+    """Check the `out` at this place, or see to a new 0-d array like the call's first."""
+    first = call.array(0)
+    if call.given[place] is None:
+        call.result(place, model_of(first.library, first.device, (), dtype))
+        return
+    result = view_in_place(call.given[place], "out")
+    # One element of any shape will do: a kernel takes it through a pointer.
+    check_out(result, result.shape if result.size == 1 else (), dtype, first.device)
+    if not result.plain:
+        raise BadValue("out must be aligned and in native byte order")
+
+
 def _prepare(call: Call) -> Prepared:
     name, a, last = call.operation.name, call.given[0], len(call.given) - 1
     blocks = [call.array(place) for place in range(last)]
@@ -61,21 +74,19 @@ def _prepare(call: Call) -> Prepared:
     for block in blocks:
         refuse_gradients(block)
     layout, exact = a._layout if call.ranks else None, as_flag(call.options[0], "reproducible")
-    device, operator = blocks[0].device, _operator(name, *(block.dtype for block in blocks))
+    device, operator = blocks[0].device, reducer(name, *(block.dtype for block in blocks))
     if name in ("min", "max") and 0 in (layout or blocks[0]).shape:
         raise BadValue(f"an empty array has no {name}imum")
-    if call.given[last] is None:
-        call.result(last, model_of(blocks[0].library, device, (), operator.result))
-    else:
-        result = view_in_place(call.given[last], "out")
-        # One element of any shape will do: a kernel takes it through a pointer.
-        check_out(result, result.shape if result.size == 1 else (), operator.result, device)
-        if not result.plain:
-            raise BadValue("out must be aligned and in native byte order")
+    scalar_result(call, last, operator.result)
     call.claim.facts = {"dtype": ", ".join(str(block.dtype) for block in blocks), "reproducible": exact}
     if layout is not None:
         call.claim.facts.update(cuts=layout.cuts, route=call.ranks.route(device))
-    steps = reduction_steps(call, operator, layout, exact and operator.rounds)
+    steps: list[Step] = []
+    arrays = [loaded(block, cells, steps) for block, cells in zip(blocks, call.regions, strict=False)]
+    reduction = Reduction(
+        device, call.ranks and call.ranks.link(device, call.mode), operator, call.regions[last]
+    )
+    steps += reduction.of_cells(layout, blocks[0].shape, arrays, exact and operator.rounds)
     return call.prepared(device, steps, call.answering(last))
 
 

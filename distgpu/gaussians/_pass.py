@@ -34,5 +34,5 @@ class Pass:
     def __call__(self, stream: Stream, count: int, *values: Any) -> None:
         """Arrays are given by address. The stream must be the current one."""
         if count:
-            groups, threads = loop_shape(stream.device, (1, 1, count))
+            _, groups, threads = loop_shape(stream.device, (count,))
             self.load(stream.device)(stream, groups, threads, (0, 1, 0, 1, 0, count, *values))

@@ -42,7 +42,7 @@ class ArrayUse(NamedTuple):
 
 
 def array_use(number: Number) -> ArrayUse | None:
-    value, convert, key = number
+    value, convert, key, _ = number
     if not hasattr(value, "shape") or isinstance(value, np.generic):
         return None
     if (array := view(value)).size != 1 or not number_kind(array.dtype):

@@ -68,7 +68,11 @@ def _node(name: str, call: Invocation) -> NodeWork:
     with named(call.operation.name):
         numbers = [_number(one) for one in call.numbers]
     node.take(work := record(call, numbers), [use.array for use in numbers if isinstance(use, ArrayUse)])
-    compared = {str(one.key): number for one, number in zip(call.numbers, numbers, strict=True) if one.key}
+    compared = {
+        str(one.key): number
+        for one, number in zip(call.numbers, numbers, strict=True)
+        if one.key and one.compared
+    }
     if details := ", ".join(f"{key}={value}" for key, value in {**work.facts, **compared}.items()):
         node.call = f"{name}({details})"
     if call.added is not None:
@@ -79,7 +83,7 @@ def _node(name: str, call: Invocation) -> NodeWork:
 def _number(number: Number) -> Any:
     if isinstance(number.value, Parameter):
         number.convert(number.value.value)
-        return Use(*number)
+        return Use(*number[:3])
     return array_use(number) or number.convert(number.value)
 
 

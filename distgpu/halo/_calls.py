@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from distgpu._errors import BadType, BadValue
@@ -16,7 +17,7 @@ from distgpu.halo._boxes import check_addable
 from distgpu.halo._fill import fill_steps
 from distgpu.halo._mailbox import Mailbox
 from distgpu.halo._traffic import Traffic
-from distgpu.plan import Call, Mode, Operation, PlanCache, Prepared, Step
+from distgpu.plan import Call, Debug, Exchanged, Mode, Operation, PlanCache, Prepared, Step, Wrote
 
 
 def padded_blocks(arrays: Sequence[Any]) -> list[Buffer]:
@@ -98,9 +99,16 @@ class HaloSteps:
                 call.overlap(*pair)
         if name not in self.steps:
             self.steps[name] = self.add_accumulate()
-        call.regions = [field.region for field in self.traffic.fields]
+        fields = self.traffic.fields
+        owned = [
+            replace(cells, slot=field.region.slot) for cells, field in zip(call.regions, fields, strict=True)
+        ]
+        call.regions, call.minds_ghosts = [field.region for field in fields], True
         # A graph's own edges order the uses of its mailbox.
         steps = self.steps[name] if call.mode == "record" else self._mailbox.guarded(self.steps[name])
+        if Debug.on and name != "start":
+            filled = Exchanged(call.regions, fields[0].mirrors, self.traffic.corners)
+            steps = [*steps, Wrote(owned) if name == "accumulate" else filled]
         return call.prepared(self._device, steps)
 
 

@@ -75,6 +75,9 @@ class Halo(Unpicklable):
         tags = peers_of(comm).new_tag(), peers_of(comm).new_tag()
         with collectively(comm, "Halo"):
             traffic = Traffic([Field(a._layout, a.dtype, walls) for a in arrays], bool(corners))
+        for array in arrays:
+            if array._ghosts:
+                array._ghosts.mirror(traffic.fields[0].mirrors)
         self._posts = open_posts(self._peers, device, traffic, tags[0])
         with collectively(comm, "Halo"):
             self._use(traffic, tags, "run")

@@ -25,6 +25,7 @@ class Field:
 
     def __init__(self, layout: Layout, dtype: DType, walls: Walls) -> None:
         self.layout, self.dtype = layout, dtype
+        self.mirrors = [[isinstance(wall, str) for wall in sides] for sides in walls]
         shape = lengths(layout.padded_box)
         self.region, self._strides = argument(math.prod(shape), dtype), c_strides(shape, dtype.itemsize)
         self.held, self.owned = held_runs(layout, walls), owned_runs(layout, walls)
@@ -92,6 +93,7 @@ class Traffic:
     """All the ghost boxes of some fields that concern this rank, by what an exchange does with them."""
 
     def __init__(self, fields: Sequence[Field], corners: bool) -> None:
+        self.corners = corners
         self.fields = fields
         self.constant: list[GhostBox] = []
         local, incoming, outgoing = [], [], []

@@ -40,8 +40,16 @@ def find_accesses(body: str, parameters: Sequence[Declaration]) -> Iterator[Acce
         if (number := numbers.get(use[1])) is None:
             continue
         flat, indices = use[2] == "[", use[3].split(",")
-        for axis, index in enumerate(indices if len(indices) == (flat or parameters[number].axes) else []):
-            if (match := _INDEX.fullmatch(index)) and (match[2] or match[3]):
-                shift = int(match[3] + match[4]) if match[3] else 0
-                loop, scale = (INDICES.index(match[2]), int(match[1] or 1)) if match[2] else (0, 0)
-                yield Access(use[0], number, axis, loop, scale, shift, use.end() <= doubt, flat)
+        if len(indices) == (flat or parameters[number].axes):
+            yield from accesses_at(use[0], number, indices, use.end() <= doubt, flat)
+
+
+def accesses_at(
+    text: str, number: int, indices: Sequence[str], certain: bool, flat: bool
+) -> Iterator[Access]:
+    """Those of the `indices`, each in C, that are simple enough."""
+    for axis, index in enumerate(indices):
+        if (match := _INDEX.fullmatch(index)) and (match[2] or match[3]):
+            shift = int(match[3] + match[4]) if match[3] else 0
+            loop, scale = (INDICES.index(match[2]), int(match[1] or 1)) if match[2] else (0, 0)
+            yield Access(text, number, axis, loop, scale, shift, certain, flat)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 _NOT_CODE = re.compile(
     r"""//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n]){1,4}'""", re.DOTALL
@@ -81,3 +81,41 @@ def with_own_names(text: str, numbers: Container[str], taken: Container[str]) ->
             done, line = name.start(), line + parts[-1].count("\n")
             parts.append(f"\n#undef {name[0]}\n#define {name[0]} {OWN_PREFIX}{name[0]}\n#line {line}\n")
     return "".join([*parts, text[done:]])
+
+
+def defined_in(text: str, name: str) -> bool:
+    """Whether `text` makes a macro or a function of this name."""
+    if name not in text:
+        return False
+    macro = re.search(rf"#[ \t]*define[ \t]+{name}\b", text)
+    return bool(macro) or any(found[0] == name and has_body for found, _, has_body in _functions(text))
+
+
+def edited(text: str, edits: Iterable[tuple[int, int, str]]) -> str:
+    """With each (start, stop) replaced."""
+    parts, done = list[str](), 0
+    for start, stop, new in sorted(edits):
+        parts += text[done:start], new
+        done = stop
+    return "".join([*parts, text[done:]])
+
+
+def with_returns(text: str, give: str, leave: str) -> str:
+    """`return x;` becomes `give(x)` and then `leave`, on the same lines."""
+    edits = []
+    for found in re.finditer(r"\b(return)\b([^;]*)", code_only(text)):
+        gives = bool(found[2].strip())
+        edits.append((*found.span(1), f"do {{ {give}((" if gives else leave))
+        edits += [(found.end(), found.end(), f")); {leave}; }} while (0)")] * gives
+    return edited(text, edits)
+
+
+def closing(code: str) -> dict[int, int]:
+    """Where the bracket that opens at each place is closed."""
+    opened, pairs = [], {}
+    for bracket in re.finditer(r"[][()]", code):
+        if bracket[0] in "([":
+            opened.append(bracket.start())
+        elif opened:
+            pairs[opened.pop()] = bracket.start()
+    return pairs

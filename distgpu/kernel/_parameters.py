@@ -65,6 +65,16 @@ class Declaration:
     stored: DType | None = None
     """For a scalar that the kernel loads from memory, the dtype that it has there."""
 
+    label: str = ""
+    """What the user calls it, if that is not its name in C."""
+
+    about: tuple[int, str, int] | None = None
+    """For a scalar that no caller passes: the array's parameter, and the attribute and axis that it is."""
+
+    @property
+    def shown(self) -> str:
+        return self.label or self.name
+
     @property
     def code(self) -> str:
         """Its part of the entry point's signature."""
@@ -95,17 +105,19 @@ class Declaration:
                 return number if abs(number) < 3e38 or self.dtype.itemsize == 8 else float(np.float32(number))
             integer = int(value) if isinstance(value, np.bool_) else operator.index(value)
         except OverflowError:
-            raise BadValue(f"{self.name} is a {c_name(self.dtype)}, which cannot hold this integer") from None
+            raise BadValue(
+                f"{self.shown} is a {c_name(self.dtype)}, which cannot hold this integer"
+            ) from None
         except (TypeError, ValueError):
-            raise BadType(f"{self.name} is a {c_name(self.dtype)}, and got {type(value).__name__}") from None
+            raise BadType(f"{self.shown} is a {c_name(self.dtype)}, and got {type(value).__name__}") from None
         bits = 1 if kind == "b" else 8 * self.dtype.itemsize
         if not 0 <= integer + (1 << bits - 1 if kind == "i" else 0) < 1 << bits:
-            raise BadValue(f"{self.name} is a {c_name(self.dtype)}, which cannot hold {integer}")
+            raise BadValue(f"{self.shown} is a {c_name(self.dtype)}, which cannot hold {integer}")
         return integer
 
     def check_array(self, array: Buffer) -> None:
         """A kernel works in place, so it refuses an array that it cannot use as it lies."""
-        name, shape = self.name, array.shape
+        name, shape = self.shown, array.shape
         if array.dtype != self.dtype:
             raise BadType(f"{name} must have dtype {self.dtype}, and has {array.dtype}")
         if not (self.const or array.writable):
@@ -125,6 +137,12 @@ class Declaration:
             raise BadValue(f"{name} is a broadcast view, whose elements share memory")
 
 
+def parse_type(spelling: str, aliases: dict[str, Any], of: str) -> DType:
+    if (known := _DTYPE_NAMES.get(str(aliases.get(spelling, spelling)))) is None:
+        raise BadValue(f"{of} has the type {spelling!r}; known are {', '.join(C_NAMES.values())}")
+    return as_dtype(known)
+
+
 def parse_parameters(text: str, aliases: dict[str, Any]) -> tuple[Declaration, ...]:
     """Read `const float* x, float[:,:] u, int n`. A type may be a name in `aliases`, the kernel's defines."""
     parameters: dict[str, Declaration] = {}
@@ -139,11 +157,7 @@ def parse_parameters(text: str, aliases: dict[str, Any]) -> tuple[Declaration, .
                 "write `float a`, `float* x` or `float[:,:] u`"
             )
         spelling, marker, name = " ".join(match[1].split()), match[2].strip(), match[3]
-        if (known := _DTYPE_NAMES.get(str(aliases.get(spelling, spelling)))) is None:
-            raise BadValue(
-                f"the parameter {name} has the type {spelling!r}; known are {', '.join(C_NAMES.values())}"
-            )
-        dtype = as_dtype(known)
+        dtype = parse_type(spelling, aliases, f"the parameter {name}")
         if not marker and dtype.str[1:] not in _SCALAR_CODES:
             raise BadValue(f"the scalar {name} cannot be a {spelling}: pass it as float or double parts")
         if name in parameters or name.startswith("dg_"):

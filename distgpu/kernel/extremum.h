@@ -18,23 +18,16 @@ DG_FN dg_value dg_lower(dg_partial p) { return dg_complex(p.re, p.im); }
 DG_FN dg_partial dg_identity(void) { return dg_lift(dg_complex(DG_WORST, DG_WORST)); }
 
 #else
-/* Floats are compared as integers of the same order. That is one instruction, and it settles that -0 < +0,
- * on which processors disagree. */
+/* Floats are compared as integers of the same order. That is one instruction, and processors agree on it. */
 #define DG_FIELDS(field) field(dg_signed_word, key)
+#define DG_KEY DG_JOIN(dg_order, DG_FLOAT_BITS)
 DG_DECLARE_PARTIAL
-DG_FN dg_word dg_reflect_negatives(dg_word bits) {
-    return bits ^ (dg_word)((dg_signed_word)bits >> (DG_FLOAT_BITS - 1)) >> 1;
-}
-DG_FN dg_partial dg_lift(dg_value x) {
-    const dg_word highest = ~(dg_word)0 >> 1, best = DG_MAX ? highest : ~highest;
-    dg_partial p = {(dg_signed_word)(x != x ? best : dg_reflect_negatives(dg_bits(x)))};
-    return p;
-}
+DG_FN dg_partial dg_lift(dg_value x) { dg_partial p = {DG_KEY(x, DG_MAX)}; return p; }
 DG_FN dg_partial dg_combine(dg_partial a, dg_partial b) {
     dg_partial p = {(DG_MAX ? a.key > b.key : a.key < b.key) ? a.key : b.key};
     return p;
 }
-DG_FN dg_value dg_lower(dg_partial p) { return dg_from_bits(dg_reflect_negatives((dg_word)p.key)); }
+DG_FN dg_value dg_lower(dg_partial p) { return dg_from_bits((dg_word)DG_JOIN(DG_KEY, _reflected)(p.key)); }
 DG_FN dg_partial dg_identity(void) { return dg_lift(DG_WORST); }
 #endif
 #endif

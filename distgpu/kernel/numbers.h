@@ -8,6 +8,16 @@ typedef struct { uint16_t bits; } dg_bfloat16;
 typedef struct { float re, im; } dg_complex64;
 typedef struct { double re, im; } dg_complex128;
 
+/* Integers in the order of the floats, which settles that -0 < +0. A NaN comes last, or else first. */
+#define DG_ORDER(name, Float, Word, Unsigned, bits_of)                                       \
+    DG_FN Word name##_reflected(Word bits) { return bits ^ (Word)((Unsigned)(bits >> (8 * sizeof(Word) - 1)) >> 1); } \
+    DG_FN Word name(Float x, bool nan_last) {                                                \
+        const Word highest = (Word)(~(Unsigned)0 >> 1);                                      \
+        return x != x ? (nan_last ? highest : ~highest) : name##_reflected((Word)bits_of(x)); \
+    }
+DG_ORDER(dg_order32, float, int32_t, uint32_t, dg_float_bits)
+DG_ORDER(dg_order64, double, int64_t, uint64_t, dg_double_bits)
+
 DG_FN float dg_from_bfloat16(dg_bfloat16 x) { return dg_bits_float((uint32_t)x.bits << 16); }
 
 /* Both narrowings round to nearest, ties to even, and give one NaN. */

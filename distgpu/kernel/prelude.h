@@ -5,6 +5,7 @@
 #include "numbers.h"
 #include "atomics.h"
 #include "standard_math.h"
+#include "complex_math.h"
 
 /* C has no min and max, and the others' overloads refuse mixed types such as min(i, 3). */
 #undef min

@@ -21,6 +21,7 @@ from distgpu.backends import (
     check_in_place,
     view,
 )
+from distgpu.plan._ghosts import Debug, Wrote
 from distgpu.plan._operation import Claim, Mode, Operation, Options
 from distgpu.plan._plan import Plan
 from distgpu.plan._region import Region, Slot, argument
@@ -61,6 +62,8 @@ class Call:
         """Each starts at the first element of its array."""
         self.outputs: set[int] = set()
         """Places that count as written even on a rank whose steps have nothing to put there."""
+        self.minds_ghosts = False
+        """Whether its own steps tell DISTGPU_DEBUG what it does to ghost cells."""
         self._makers: dict[int, Maker] = {}
         self._pairs: list[Pair] = []
 
@@ -122,6 +125,9 @@ class Call:
     ) -> Prepared:
         plan = Plan(device, [*self.regions, *scalars], steps)
         written = {region.slot for region in (*plan.writes, *(self.regions[at] for at in self.outputs))}
+        if Debug.on and not self.minds_ghosts:
+            changed = [x for at, x in enumerate(self.regions) if x.slot in written and at not in self._makers]
+            plan = Plan(device, plan.arguments, [*plan.steps, *[Wrote(changed)] * bool(changed)])
         prepared = Prepared(self.claim, self.agrees, plan, answer)
         prepared.use([x.library for x in self.arrays if x and x.device is device], self._makers, self.mode)
         prepared.pairs = self._pairs

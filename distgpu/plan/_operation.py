@@ -103,6 +103,8 @@ class Number(NamedTuple):
     value: Any
     convert: Callable[[Any], Any]
     key: Hashable
+    compared: bool = True
+    """Whether the ranks of a collective call must have the same."""
 
 
 class Invocation(NamedTuple):

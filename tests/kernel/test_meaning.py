@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import distgpu as dg
 from distgpu.backends._host import HOST
-from distgpu.kernel._loop import loop_shape
+from distgpu.kernel._variant import loop_shape
 from tests.kernel.programs import AXPY, FILL, NAMESAKES, SHIFTED
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -195,5 +195,5 @@ def test_no_launch_has_more_threads_than_its_device_takes():
     hip = copy.copy(HOST)
     hip.dialect, hip.most_threads = "cu", 2**32 - 1
     for length in (2**32 - 256, 2**32 - 255, 2**32, 2**36):
-        groups, threads = loop_shape(hip, (1, 1, length))
-        assert groups[0] * threads[0] == 2**32 - 256
+        variant, groups, threads = loop_shape(hip, (length,))
+        assert groups[0] * threads[0] == 2**32 - 256 and variant.wraps == (length > 2**32 - 256)

@@ -9,7 +9,7 @@ import time
 from array import array
 from typing import Any
 
-from distgpu._arguments import integer
+from distgpu._arguments import integer, switch
 from distgpu._errors import BadType, BadValue, Error, MismatchError, Timeout
 from distgpu.backends import HOST, Device, choose_backend, choose_device
 from distgpu.comm._communicator import Communicator
@@ -22,9 +22,10 @@ from distgpu.comm.control._wording import name_ranks
 from distgpu.comm.startup import _launcher
 from distgpu.comm.startup._start_mpi import start_mpi, world
 from distgpu.comm.transports import _site
-from distgpu.comm.transports._awareness import Awareness, switch
+from distgpu.comm.transports._awareness import Awareness
 from distgpu.comm.transports._routes import forced_route
 from distgpu.comm.transports._selector import start_transports
+from distgpu.plan import Debug
 
 
 def init(
@@ -80,6 +81,7 @@ def init(
             bound.bind()
             peers.routes.staged(bound)
             switch("DISTGPU_NCCL")
+            Debug.read()
         neighbours = node.allgather((_launcher.cores(), bound.identity))
         identities = [identity for _, identity in neighbours]
         HOST.units = _share_of_cores([cores for cores, _ in neighbours]) if threads is None else int(threads)

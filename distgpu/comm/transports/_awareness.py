@@ -7,7 +7,7 @@ import functools
 import os
 from typing import NamedTuple
 
-from distgpu._errors import BadValue
+from distgpu._arguments import TRUTH, switch
 from distgpu.backends import Device
 from distgpu.comm._mpi import MPI, library_name
 
@@ -28,16 +28,6 @@ _MEMORIES = {
         ("MPIX_Query_rocm_support", "MPIX_Query_hip_support"), "rocm", "MV2_USE_ROCM", None, False
     ),
 }
-_TRUTH = {
-    "1": True,
-    "true": True,
-    "yes": True,
-    "on": True,
-    "0": False,
-    "false": False,
-    "no": False,
-    "off": False,
-}
 
 
 class Awareness(NamedTuple):
@@ -45,16 +35,8 @@ class Awareness(NamedTuple):
     reason: str
 
 
-def switch(name: str) -> bool | None:
-    """One of our own yes-or-no variables; None if it is unset."""
-    text = os.environ.get(name, "").strip().lower()
-    if text and text not in _TRUTH:
-        raise BadValue(f"{name} is {text!r}, and must be 0 or 1")
-    return _TRUTH.get(text)
-
-
 def _is(name: str, value: bool) -> bool:
-    return _TRUTH.get(os.environ.get(name, "").strip().lower()) is value
+    return TRUTH.get(os.environ.get(name, "").strip().lower()) is value
 
 
 def _variable(library: ctypes.CDLL, name: str) -> bool | None:

@@ -6,10 +6,10 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from distgpu._arguments import switch
 from distgpu._errors import BadValue, Error
 from distgpu.backends import Device, Stream
 from distgpu.comm._mpi import MPI
-from distgpu.comm.transports._awareness import switch
 from distgpu.comm.transports._pool import Pool
 from distgpu.comm.transports._protocol import Job, Message
 from distgpu.plan import Bound, Copy, Region, Step

@@ -1,0 +1,1 @@
+"""`jit`: from a Python function to a kernel's C."""
