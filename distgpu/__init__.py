@@ -25,6 +25,7 @@ from distgpu.array import any as any
 from distgpu.backends import mark_calls as _mark_calls
 from distgpu.backends import to_numpy
 from distgpu.comm import Communicator, Request, init, wait_all
+from distgpu.files import profile
 from distgpu.gaussians import Gaussians
 from distgpu.graph import Graph
 from distgpu.halo import Halo
@@ -67,6 +68,7 @@ __all__ = [
     "max",
     "migrate",
     "min",
+    "profile",
     "reduce",
     "sum",
     "to_numpy",

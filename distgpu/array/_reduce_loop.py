@@ -141,7 +141,9 @@ def _prepare(source: Source, debug: bool, call: Call) -> Prepared:
     steps = [*before, *loop.steps(reducing(source, len(box) // 2, fused), box, tiled, *operands), *after]
     answers = [call.answering(place) for place in outs]
     answer = (lambda arrays: tuple(one(arrays) for one in answers)) if source.returns_tuple else answers[0]
-    return call.prepared(device, steps, answer, loop.scalars)
+    prepared = call.prepared(device, steps, answer, loop.scalars)
+    prepared.label = f"{_NAME}({source.name})"
+    return prepared
 
 
 _operations: weakref.WeakKeyDictionary[Kernel, Sequence[Operation]] = weakref.WeakKeyDictionary()

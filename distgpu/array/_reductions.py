@@ -29,6 +29,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 @functools.cache
 def reducer(call: str, *dtypes: DType) -> Operator:
     if call in ("any", "all"):
+        if dtypes[0].kind == "c":
+            raise BadType(f"{call} takes no complex numbers: compare them with 0 first")
         return operator_for("max" if call == "any" else "min", dtypes[0], bool)
     if call != "vdot":
         return operator_for(call, dtypes[0])

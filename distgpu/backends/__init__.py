@@ -26,6 +26,7 @@ from distgpu.backends._device import (
     Job,
     LastUse,
     Packer,
+    Stamp,
     Stream,
     Toolchain,
 )

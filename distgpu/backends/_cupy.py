@@ -26,6 +26,7 @@ from distgpu.backends._device import (
     Event,
     Job,
     Packer,
+    Stamp,
     Stream,
     Toolchain,
 )
@@ -73,6 +74,21 @@ class _CuPy(Library):
         if _thread.has_context and runtime.getDevice() == device.ordinal:
             return device.foreign_stream(_current_stream(device.ordinal).ptr)
         return None
+
+
+class _Stamp(Stamp):
+    def __init__(self, handle: int) -> None:
+        self._event = cupy.cuda.Event()
+        runtime.eventRecord(self._event.ptr, handle)
+
+    @property
+    def done(self) -> bool:  # type: ignore[override]
+        return self._event.done  # type: ignore[no-any-return]
+
+    def since(self, earlier: Any) -> float:
+        earlier._event.synchronize()
+        self._event.synchronize()
+        return cupy.cuda.get_elapsed_time(earlier._event, self._event) / 1e3  # type: ignore[no-any-return]
 
 
 class _Stream(Stream):
@@ -142,7 +158,7 @@ class _Stream(Stream):
     def zero(self, target: int, nbytes: int) -> None:
         runtime.memsetAsync(target, 0, nbytes, self.native)
 
-    # An event belongs to the current device, and so does the null stream. These three may be called anywhere.
+    # An event belongs to the current device, and so does the null stream. These four may be called anywhere.
 
     def record(self) -> Event:
         if runtime.getDevice() != self.device.ordinal:
@@ -151,6 +167,12 @@ class _Stream(Stream):
         event = cupy.cuda.Event(disable_timing=True)
         runtime.eventRecord(event.ptr, self.native)
         return event  # type: ignore[no-any-return]
+
+    def stamp(self) -> Stamp | None:
+        if runtime.getDevice() != self.device.ordinal:
+            with self:
+                return self.stamp()
+        return None if self.native and runtime.streamIsCapturing(self.native) else _Stamp(self.native)
 
     def wait(self, event: Any) -> None:
         if runtime.getDevice() != self.device.ordinal:

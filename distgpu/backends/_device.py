@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -42,6 +43,19 @@ class Event(Protocol):
     def done(self) -> bool: ...
 
     def synchronize(self) -> None: ...
+
+
+class Stamp:
+    """The time at which a stream reaches a point. This kind is taken once it has."""
+
+    done = True
+
+    def __init__(self) -> None:
+        self._time = time.perf_counter()
+
+    def since(self, earlier: Any) -> float:
+        """In seconds. It waits until both are done."""
+        return self._time - earlier._time  # type: ignore[no-any-return]
 
 
 class Toolchain(Protocol):
@@ -86,6 +100,11 @@ class Stream(ABC):
 
     @abstractmethod
     def record(self) -> Event: ...
+
+    def stamp(self) -> Stamp | None:
+        """None if the stream's work is being captured."""
+        self.synchronize()
+        return Stamp()
 
     @abstractmethod
     def wait(self, event: Event) -> None:

@@ -6,7 +6,13 @@ from distgpu.comm._peers import Peers, device_of, peers_of
 from distgpu.comm._report import describe
 from distgpu.comm._shares import even_counts, even_share, even_starts, spans
 from distgpu.comm.control._agreement import collectively, collectively_if_checked
-from distgpu.comm.control._objects import allgather_objects, alltoall_integers, broadcast_object
+from distgpu.comm.control._objects import (
+    allgather_objects,
+    alltoall_integers,
+    broadcast_object,
+    gather_objects,
+)
+from distgpu.comm.control._profile import Account, Recorder, Slice, rows_of, table_of
 from distgpu.comm.control._progress import Request, advance, pending, wait_all
 from distgpu.comm.control._shutdown import _abort
 from distgpu.comm.control._threads import collective

@@ -12,6 +12,7 @@ from distgpu.backends import Device, as_array, as_dtype, as_shape, full, view
 from distgpu.comm._messages import Receive, Send
 from distgpu.comm._mpi import MPI
 from distgpu.comm._peers import Peers
+from distgpu.comm._printing import print_line
 from distgpu.comm.collectives._collective import Form, form_of
 from distgpu.comm.collectives._methods import COLLECTIVES, Collectives
 from distgpu.comm.control._agreement import collectively
@@ -19,7 +20,7 @@ from distgpu.comm.control._progress import Request
 from distgpu.comm.control._shutdown import close, close_dropped, dropped, freed_when_unused
 from distgpu.comm.control._threads import collective
 from distgpu.comm.transports._selector import start_transports
-from distgpu.plan import Claim, Task
+from distgpu.plan import Claim, Task, new_span, observers
 
 _MESSAGES = ("send", "recv", "sendrecv")
 
@@ -90,22 +91,34 @@ class Communicator(Collectives, Unpicklable):
 
     def send(self, x: Any, dest: int, *, tag: int = 0, via: Any = None) -> None:
         """Send the elements of `x` in C order, as one plain message on `self.mpi`, or on `via`."""
+        if observers and (span := new_span("send")):
+            with span:
+                return self.send(x, dest, tag=tag, via=via)
         Send(self, "send", x, dest, tag, via).post().wait()
 
     def recv(self, out: Any, source: int, *, tag: int = 0, status: Any = None, via: Any = None) -> Any:
         """Receive a message of exactly the bytes of `out`, and return `out`. `status` is an MPI.Status."""
+        if observers and (span := new_span("recv")):
+            with span:
+                return self.recv(out, source, tag=tag, status=status, via=via)
         return Receive(self, "recv", out, source, tag, via).reporting(status).wait()
 
     def sendrecv(
         self, x: Any, dest: int, out: Any, source: int, *, tag: int = 0, status: Any = None, via: Any = None
     ) -> Any:
         """`send` and `recv` at once. `out` may be `x`."""
+        if observers and (span := new_span("sendrecv")):
+            with span:
+                return self.sendrecv(x, dest, out, source, tag=tag, status=status, via=via)
         receive = Receive(self, "sendrecv", out, source, tag, via).reporting(status)
         receive.send = Send(self, "sendrecv", x, dest, tag, via).post(receive)
         return receive.wait()
 
     def isend(self, x: Any, dest: int, *, tag: int = 0, via: Any = None) -> Request[None]:
         """Start `send`. It waits for the work queued on `x`, and for no peer."""
+        if observers and (span := new_span("isend")):
+            with span:
+                return self.isend(x, dest, tag=tag, via=via)
         return Request(
             self._peers, "isend", Send(self, "isend", x, dest, tag, via).post().sending(), message=True
         )
@@ -114,6 +127,9 @@ class Communicator(Collectives, Unpicklable):
         self, out: Any, source: int, *, tag: int = 0, status: Any = None, via: Any = None
     ) -> Request[Any]:
         """Start `recv`. Unlike there, a message of the wrong size may change `out` before it is refused."""
+        if observers and (span := new_span("irecv")):
+            with span:
+                return self.irecv(out, source, tag=tag, status=status, via=via)
         return Request(
             self._peers,
             "irecv",
@@ -125,6 +141,9 @@ class Communicator(Collectives, Unpicklable):
         self, x: Any, dest: int, out: Any, source: int, *, tag: int = 0, status: Any = None, via: Any = None
     ) -> Request[Any]:
         """Start `sendrecv`."""
+        if observers and (span := new_span("isendrecv")):
+            with span:
+                return self.isendrecv(x, dest, out, source, tag=tag, status=status, via=via)
         receive = Receive(self, "isendrecv", out, source, tag, via).reporting(status)
         receive.send = Send(self, "isendrecv", x, dest, tag, via).post(receive)
         return Request(self._peers, "isendrecv", receive.start(), message=True)
@@ -135,6 +154,14 @@ class Communicator(Collectives, Unpicklable):
         if self._peers.node is not None:
             self._peers.node.check()
 
+    def print(self, *values: Any, root: int | None = 0, **options: Any) -> None:
+        """Python's `print`, flushed, on rank `root` only. A 0-d device array prints as a number.
+
+        With `root=None` it is collective, and rank 0 prints every rank's line in rank order.
+        """
+        print_line(self, values, root, options)
+
+    @collective
     def barrier(self) -> None:
         """Return once every rank has called it. It does not wait for the device. Collective."""
         with collectively(self, "barrier"):

@@ -26,7 +26,7 @@ from distgpu.backends import (
 from distgpu.comm._mpi import LARGEST_COUNT, MPI
 from distgpu.comm._peers import Peers
 from distgpu.comm.control._progress import pending
-from distgpu.plan import Lease, Need, Task, reached
+from distgpu.plan import Lease, Need, Task, observers, open_span, reached
 
 if TYPE_CHECKING:
     from distgpu.comm._communicator import Communicator
@@ -90,6 +90,8 @@ class _Message:
         if (form := peers.plans.get(known := tuple(key))) is None:
             form = peers.plans[known] = _form(peers, name, array, self.receives)
         self.form: _Form = form
+        if observers and (span := open_span()):
+            span.nbytes = max(span.nbytes, form.nbytes)
         if via is None and type(rank) is type(tag) is int and 0 <= rank < peers.size and 0 <= tag < 32768:
             self.rank, self.tag = rank, tag
         else:

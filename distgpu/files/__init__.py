@@ -6,3 +6,4 @@ from distgpu.files._shared_source import shared_source
 from distgpu.files._source import Source, open_source
 from distgpu.files._stored_dtypes import describe, described, map_types, unstorable
 from distgpu.files._suffixes import warn_of_name
+from distgpu.files._trace import profile

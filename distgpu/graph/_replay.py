@@ -10,7 +10,7 @@ from distgpu.backends import Action, Buffer, LastUse, Stream, mark_written, orde
 from distgpu.comm import Peers, advance, pending
 from distgpu.graph._atoms import Atoms
 from distgpu.graph._node import NodeWork
-from distgpu.plan import Claim
+from distgpu.plan import Claim, new_span, observers, open_span
 
 
 class Replay:
@@ -53,6 +53,9 @@ class Replay:
         self._last.finish()
 
     def run(self, times: int, entered: int = 0) -> None:
+        if observers and (span := new_span("Graph.launch", bool(self._peers), times)):
+            with span:
+                return self.run(times)
         if entered < len(self._peers):
             with self._peers[entered]:
                 self._peers[entered].enter()
@@ -73,6 +76,8 @@ class Replay:
             turns = [self._last, *(node.last_use for node in self._nodes[:1])]
             for last in turns:
                 last.follow(stream)
+            if observers and (span := open_span()):
+                span.works_on(stream)
             try:
                 for _ in range(times):
                     self._once(stream)

@@ -109,7 +109,9 @@ class HaloSteps:
         if Debug.on and name != "start":
             filled = Exchanged(call.regions, fields[0].mirrors, self.traffic.corners)
             steps = [*steps, Wrote(owned) if name == "accumulate" else filled]
-        return call.prepared(self._device, steps)
+        prepared = call.prepared(self._device, steps)
+        prepared.nbytes = 0 if name == "wait" else self.traffic.outgoing.nbytes
+        return prepared
 
 
 def _never(peers: object, mode: Mode) -> bool:

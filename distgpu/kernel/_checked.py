@@ -167,12 +167,15 @@ class _Watch:
         return number, parameter.shown + cell, self._source.place(int(note[2]))
 
 
-def checked_steps(loop: Loop, source: Source, box: Sequence[int], operands: list[Any]) -> list[Step]:
-    watch, loop.call.minds_ghosts = _Watch(loop, source), True
-    checked = source.derived(
+def checked(source: Source) -> Source:
+    return source.derived(
         "checked", lambda: replace(source, parameters=(*source.parameters, _WATCH), checked=True)
     )
-    launch = checked.step(loop.device, box, [*operands, watch.region])
+
+
+def checked_steps(loop: Loop, source: Source, box: Sequence[int], operands: list[Any]) -> list[Step]:
+    watch, loop.call.minds_ghosts = _Watch(loop, source), True
+    launch = checked(source).step(loop.device, box, [*operands, watch.region])
     return [
         _OnHost(watch.arm, watch.region),
         launch,

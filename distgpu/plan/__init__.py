@@ -10,6 +10,7 @@ from distgpu.plan._pinned import BLOCK_BYTES, Lease
 from distgpu.plan._plan import Plan
 from distgpu.plan._rearrange import Rearrange, Strided
 from distgpu.plan._region import Bound, Region, Slot, argument, fixed, pinned, scalar, scratch, table
+from distgpu.plan._spans import Span, new_span, observers, open_span
 from distgpu.plan._steps import (
     Awaited,
     Copy,

@@ -130,6 +130,8 @@ class Call:
             plan = Plan(device, plan.arguments, [*plan.steps, *[Wrote(changed)] * bool(changed)])
         prepared = Prepared(self.claim, self.agrees, plan, answer)
         prepared.use([x.library for x in self.arrays if x and x.device is device], self._makers, self.mode)
+        sizes = [x.nbytes for x in self.arrays if x] or [0]
+        prepared.label, prepared.nbytes = self.claim.name, (sum if self.operation.distributed else max)(sizes)
         prepared.pairs = self._pairs
         prepared.gaps = gaps_of(self._pairs, [x.address if x else 0 for x in self.memory])
         for place, (x, region) in enumerate(zip(self.arrays, self.regions, strict=True)):
@@ -155,6 +157,10 @@ class Prepared:
     plan: Plan
     memory: list[Buffer | None]
     """Of a recorded call only."""
+
+    label: str
+    nbytes = 0
+    """With `label`, what a profile shows."""
 
     error: Exception | None = None
     negotiate: Callable[[], Task[Any]] | None = None

@@ -4,7 +4,6 @@ or record."""
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,14 +14,11 @@ from distgpu.plan._call import Call, Prepared, gaps_of
 from distgpu.plan._operation import Claim, Invocation, Mode, Operation, Options, Ranks
 from distgpu.plan._plan import Plan
 from distgpu.plan._region import Bound, Region, Slot
+from distgpu.plan._spans import new_span, observers, open_span
 from distgpu.plan._steps import Task, on_stream, reached
-
-observers: list[Callable[[Prepared, Stream], AbstractContextManager[object]]] = []
-"""For profilers: each is entered around the steps of every call that is run or started."""
 
 T = TypeVar("T")
 
-_UNOBSERVED = nullcontext()
 _LITERALS = (int, str, tuple, type, type(None), np.dtype, np.generic)
 
 Readers = Sequence[tuple[int, Callable[[Any], Any] | None]]
@@ -106,11 +102,11 @@ def _negotiation(prepared: Prepared, terms: Any) -> Task[Any]:
     return prepared.negotiate()
 
 
-def _observed(prepared: Prepared, stream: Stream) -> ExitStack:
-    with ExitStack() as stack:
-        for observe in observers:
-            stack.enter_context(observe(prepared, stream))
-        return stack.pop_all()
+def _observe(prepared: Prepared, stream: Stream) -> None:
+    if span := open_span():
+        span.name = prepared.label if span.name == prepared.claim.name else span.name
+        span.nbytes += prepared.nbytes
+        span.works_on(stream)
 
 
 def _mark_written(prepared: Prepared, arrays: Sequence[Any]) -> None:
@@ -127,6 +123,9 @@ def run(
     terms: Any = None,
 ) -> Any:
     """Make a blocking call. Its last device steps are left queued on the first array's stream."""
+    if observers and (span := new_span(operation.name, ranks is not None)):
+        with span:
+            return run(operation, ranks, options, arrays, numbers, terms)
     if ranks is not None:
         ranks.begin(operation.in_order)
     try:
@@ -141,7 +140,9 @@ def run(
             if stream is not None and not observers:
                 prepared.execute(bound, stream)
             else:
-                with prepared.ordered() as stream, _observed(prepared, stream) if observers else _UNOBSERVED:
+                with prepared.ordered() as stream:
+                    if observers:
+                        _observe(prepared, stream)
                     prepared.execute(bound, stream)
         except BaseException as error:
             # The others' kernels count on ours, and would take that of a later call for it.
@@ -184,6 +185,8 @@ def start(
     """Allocate now, and return the rest of the call. Its steps run on a stream of their own."""
     prepared, bound, made, _ = stage(operation, ranks, "start", options, arrays, (), terms)
     ready = None
+    if observers and (span := open_span()):
+        span.nbytes += prepared.nbytes
     if bound is not None and not prepared.plan.device.is_host:
         with prepared.ordered() as stream:
             ready = stream.record()
@@ -199,14 +202,13 @@ def start(
         if prepared.error is not None:
             raise prepared.error
         stream = prepared.stream or ranks.side_stream(prepared.plan.device)
-        with _observed(prepared, stream) if observers else _UNOBSERVED:
-            if prepared.stream:
-                yield from prepared.plan.start(bound, stream)
-            else:
-                for event in queued:
-                    stream.wait(event)
-                yield from on_stream(stream, prepared.plan.start(bound, stream))
-                yield from reached(stream.record())
+        if prepared.stream:
+            yield from prepared.plan.start(bound, stream)
+        else:
+            for event in queued:
+                stream.wait(event)
+            yield from on_stream(stream, prepared.plan.start(bound, stream))
+            yield from reached(stream.record())
         _mark_written(prepared, made)
         return prepared.answer(made)
 
@@ -231,7 +233,9 @@ def begin(
     prepared, bound, made, _ = stage(operation, ranks, "start", options, arrays)
     if prepared.error is not None:
         raise prepared.error
-    with prepared.ordered() as stream, _observed(prepared, stream) if observers else _UNOBSERVED:
+    with prepared.ordered() as stream:
+        if observers:
+            _observe(prepared, stream)
         held = hold(prepared.plan.start(bound, stream))
     _mark_written(prepared, made)
     return held

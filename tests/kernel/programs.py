@@ -1,6 +1,12 @@
 """Kernels that between them use every loop, header and kind of parameter."""
 
+import numpy as np
+
 import distgpu as dg
+from distgpu.kernel import _checked, reducing
+from distgpu.kernel._operators import operator_for
+from distgpu.kernel._variant import Variant
+from tests.kernel import jit_samples
 
 AXPY = dg.Kernel("float a, const float* x, float* y", "y[i] += a * x[i];", name="axpy")
 
@@ -119,9 +125,45 @@ PHILOX = dg.Kernel(
 )
 
 
+COMPLEX = dg.Kernel(
+    "const complex128* x, const complex64* y, complex128[:,:] out",
+    """
+    const dg_complex128 a = x[i];
+    out(0, i) = dg_csub(dg_cmul(a, a), a);
+    out(1, i) = dg_cdiv(a, dg_cadd(a, dg_cmul(dg_conj(a), a)));
+    out(2, i) = dg_cexp(a);
+    out(3, i) = dg_clog(dg_cneg(a));
+    out(4, i) = dg_cscale(dg_csqrt(a), dg_cabs(a));
+    const dg_complex64 b = dg_cdiv(dg_cmul(y[i], y[i]), dg_conj(y[i]));
+    out(5, i) = dg_cmake128(b.re, b.im);
+    """,
+)
+
+EXTREMES = dg.Kernel(
+    "const double* x, double* ends, int* top",
+    "atomic_min(ends, x[i]); atomic_max(&ends[1], x[i]); atomic_max(top, (int)x[i]);",
+)
+
+
+def translated():
+    x, bins = np.zeros((3, 3), "f4"), np.zeros(3, int)
+    for function in (*jit_samples.EXACT, *jit_samples.ROUNDED):
+        yield dg.jit(function)._for((x, x))[0]._program(1)
+    yield dg.jit(jit_samples.deposit)._for((bins, x[0], x, x[0], x[0], np.zeros((), int)))[0]._program(1)
+    source = jit_samples.relax._for((x, x, 0.1))[0]._source
+    for name in ("sum", "max"):
+        fused = reducing(source, 2, [operator_for(name, x.dtype)])
+        yield fused.program(Variant(2, cells=8), fused.parameters)
+    checked = _checked.checked(source)
+    yield checked.program(Variant(2, unit=False, wraps=True), checked.parameters)
+
+
 def programs():
+    yield from translated()
     yield BLUR._program(2)
     yield NUMBERING._program(3)
     yield NAMESAKES._program(1)
-    for kernel in (SCALARS, HISTOGRAMS, NARROW, WIDEN, CONJUGATE, EVERYDAY, PHILOX, *ELEMENTARY.values()):
+    for kernel in (SCALARS, HISTOGRAMS, NARROW, WIDEN, CONJUGATE, EVERYDAY, PHILOX, COMPLEX, EXTREMES):
+        yield kernel._program(1)
+    for kernel in ELEMENTARY.values():
         yield kernel._program(1)

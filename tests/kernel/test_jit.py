@@ -32,7 +32,7 @@ def test_a_stencil_reaches_ghost_cells_eagerly_and_in_a_graph(comm):
         graph.add(halo.exchange, v)
         graph.add(relax, u.local.shape, v, u, h2=source)
         for h2 in (0.01, 0.3):
-            source.value = h2
+            source.set(h2)
             halo.exchange()
             relax(u.local.shape, u, v, h2)
             graph.launch()

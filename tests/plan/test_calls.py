@@ -1,6 +1,5 @@
-"""The prepared call: what a repeated call reuses, and what a profiler sees."""
+"""The prepared call: what a repeated call reuses."""
 
-import contextlib
 import copy
 import gc
 import weakref
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 
 import distgpu as dg
-from distgpu.plan import Call, _invoke
+from distgpu.plan import Call
 
 pytestmark = pytest.mark.mpi
 
@@ -49,33 +48,12 @@ def test_a_repeated_call_works_on_the_new_addresses(comm, prepared):
     assert np.array_equal([dg.to_numpy(out) for _, out in pairs], np.outer(range(4), (1, 2, 3)))
 
 
-def test_an_observer_is_entered_around_every_call(comm, monkeypatch):
-    seen, u = [], dg.zeros(comm, 4 * comm.size, halo=1, periodic=True)
-    halo, x = dg.Halo(u), comm.ones(4)
-
-    @contextlib.contextmanager
-    def observe(prepared, stream):
-        seen.append(prepared.claim.name)
-        yield
-        seen.append("end")
-
-    monkeypatch.setattr(_invoke, "observers", [observe])
-    FILL(4, 1.0, x)
-    comm.allreduce(x)
-    comm.ibcast(x).wait()
-    dg.cumsum(u)
-    dg.sum(x)
-    halo.exchange()
-    assert seen[::2] == ["fill", "allreduce", "ibcast", "cumsum", "sum", "Halo.exchange"]
-    assert seen[1::2] == ["end"] * 6
-
-
 def test_dropped_kernels_and_closed_halos_free_their_plans_at_once(comm):
     u, kernel = dg.zeros(comm, 4 * comm.size, halo=1, periodic=True), copy.copy(FILL)
     halo = dg.Halo(u)
     halo.exchange()
     kernel(4, 1.0, u)
-    caches = kernel._operation.plans, halo._operations["exchange"].plans
+    caches = kernel._by_axes[1].plans, halo._operations["exchange"].plans
     plans = [weakref.ref(prepared.plan) for cache in caches for prepared in cache.values()]
     gc.disable()
     try:

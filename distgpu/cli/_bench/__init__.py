@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 SUITES = (
     "calls",
+    "kernels",
     "collectives",
     "node",
     "files",

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 import distgpu as dg
+from distgpu.cli._bench._kernels import axpy
 from distgpu.cli._bench._timing import Row, cupy_of, measure, optional
 from distgpu.comm import device_of, peers_of
 
@@ -37,6 +38,7 @@ def _kernels(comm: dg.Communicator) -> Iterator[Case]:
         yield "Kernel", lambda: AXPY(8, 2.0, x, y), "CuPy", lambda: raw((1,), (256,), (n, a, x, y))
     elif device_of(comm).is_host:
         yield "Kernel", lambda: AXPY(8, 2.0, x, y), "NumPy", lambda: np.add(y, 2.0 * x, out=y)
+    yield "jit", lambda: axpy(8, 2.0, x, y), "in C", lambda: AXPY(8, 2.0, x, y)
     u, v = comm.ones(_EXTENTS, "float32"), comm.zeros(_EXTENTS, "float32")
     many, one = itertools.cycle(range(1, _EXTENTS + 1)), itertools.repeat(_EXTENTS // 2)
     yield (

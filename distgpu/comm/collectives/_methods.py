@@ -13,7 +13,7 @@ from distgpu.comm.collectives._gather import Allgather, Gather
 from distgpu.comm.collectives._options import hashable
 from distgpu.comm.collectives._reduce import Allreduce, Exscan, Reduce, ReduceScatter, Scan
 from distgpu.comm.control._progress import Request
-from distgpu.plan import Invocation, Options, recordable, run, start
+from distgpu.plan import Invocation, Options, new_span, observers, recordable, run, start
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -47,6 +47,9 @@ class Collectives:
     _peers: Peers
 
     def _start(self, name: str, options: Options, x: Any, out: Any) -> Request[Any]:
+        if observers and (span := new_span(f"i{name}")):
+            with span:
+                return self._start(name, options, x, out)
         peers = self._peers
         peers.begin(False)
         try:

@@ -57,6 +57,14 @@ def allgather_objects(comm: Communicator, value: T) -> list[T]:
     return peers.finish(allgathering(peers.control, value), "allgather")
 
 
+def gather_objects(comm: Communicator, value: T) -> list[T]:
+    """Every rank's value on rank 0, and none elsewhere. Call it as `allgather_objects`."""
+    peers, values = comm._peers, list[T]()
+    peers.enter()
+    beside_progress(lambda: values.extend(peers.control.gather(value) or ()))
+    return values
+
+
 def alltoall_integers(comm: Communicator, values: list[int]) -> list[int]:
     """The value that each rank has for this one. Collective, and unchecked: call it right after an agreement.
 

@@ -20,7 +20,7 @@ from distgpu.comm._mpi import MPI
 from distgpu.comm.control._deadlock import tell
 from distgpu.comm.control._inquiry import Inquiry
 from distgpu.comm.control._watchdog import SUSPICION, TAG, Watchdog, everyone, inquiries
-from distgpu.plan import Awaited, Task
+from distgpu.plan import Awaited, Task, new_span, observers, open_span
 
 T = TypeVar("T")
 
@@ -111,7 +111,10 @@ class Channel:
     def wait_until(
         self, done: Callable[[], bool], name: str, awaited: Callable[[], Awaited | None] = lambda: everyone
     ) -> None:
-        inquiry = None
+        if observers and (span := new_span(name, calls=0)):
+            with span:
+                return self.wait_until(done, name, awaited)
+        inquiry, entered = None, time.perf_counter() if observers else 0.0
         try:
             if not pending:
                 for _ in _SPINS:
@@ -139,6 +142,8 @@ class Channel:
         finally:
             if inquiry is not None:
                 inquiries.remove(inquiry)
+            if entered and (span := open_span()):
+                span.waiting += time.perf_counter() - entered
 
     def patrol(
         self, name: str, awaited: Awaited | None, waited: float, inquiry: Inquiry | None = None

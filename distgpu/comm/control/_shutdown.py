@@ -14,6 +14,7 @@ import sys
 import time
 import traceback
 from collections import deque
+from collections.abc import Callable
 from types import TracebackType
 from typing import Any, NoReturn
 
@@ -29,6 +30,9 @@ from distgpu.plan import Claim, Task
 
 dropped: deque[Peers] = deque()
 """Those whose communicator was garbage-collected, which can happen in the middle of any MPI work."""
+
+last_words: list[Callable[[], None]] = []
+"""Are called at exit, once all ranks have left their communicators."""
 
 _unused: deque[MPI.Intracomm] = deque()
 _spoilt: list[Peers] = []
@@ -131,6 +135,8 @@ def _close_all() -> None:
             advance()
             idle = time.monotonic() > patience and all(request._background for request in pending)
             time.sleep(0.002) if idle else os.sched_yield()
+        while last_words:
+            last_words.pop()()
     except KeyboardInterrupt:
         _abort(130)
 

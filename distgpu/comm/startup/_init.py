@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 import time
@@ -15,8 +16,9 @@ from distgpu.backends import HOST, Device, choose_backend, choose_device
 from distgpu.comm._communicator import Communicator
 from distgpu.comm._mpi import MPI
 from distgpu.comm._peers import Peers
+from distgpu.comm.control._profile import Recorder, print_at_exit
 from distgpu.comm.control._progress import advance, channels
-from distgpu.comm.control._shutdown import abort_on_uncaught_errors, close, close_dropped
+from distgpu.comm.control._shutdown import abort_on_uncaught_errors, close, close_dropped, last_words
 from distgpu.comm.control._watchdog import SUSPICION, initialisation
 from distgpu.comm.control._wording import name_ranks
 from distgpu.comm.startup import _launcher
@@ -82,6 +84,7 @@ def init(
             peers.routes.staged(bound)
             switch("DISTGPU_NCCL")
             Debug.read()
+            facts["DISTGPU_PROFILE"] = profiled = bool(switch("DISTGPU_PROFILE"))
         neighbours = node.allgather((_launcher.cores(), bound.identity))
         identities = [identity for _, identity in neighbours]
         HOST.units = _share_of_cores([cores for cores, _ in neighbours]) if threads is None else int(threads)
@@ -89,6 +92,8 @@ def init(
         start_transports(peers, node)
         if not check:
             peers.stop_checking()
+        if profiled and peers.mpi.allreduce(not last_words, MPI.LAND):
+            last_words.append(functools.partial(print_at_exit, Recorder(bound, 0), mpi.Dup()))
         return Communicator(mpi, peers, node.rank)
     except Exception:
         close(peers)
