@@ -114,7 +114,7 @@ def _prepare(source: Source, debug: bool, call: Call) -> Prepared:
         raise BadValue("the arrays belong to different communicators")
 
     fused = [one if fuses(one) and not (exact and one.rounds) else None for _, one in operators]
-    tiled, before, after, operands = loop.tiled(box), list[Step](), list[Step](), list[Any]()
+    tile, before, after, operands = loop.tile(box), list[Step](), list[Step](), list[Any]()
     for place, (name, operator), partials in zip(outs, operators, fused, strict=True):
         scalar_result(call, place, operator.result)
         reduction, in_order = (
@@ -122,7 +122,7 @@ def _prepare(source: Source, debug: bool, call: Call) -> Prepared:
             exact and operator.rounds,
         )
         if partials:
-            groups = loop_shape(device, tuple(box[1::2]), True, tiled, True)[1]
+            groups = loop_shape(device, tuple(box[1::2]), True, tile, True)[1]
             operands.append(scratch(math.prod(groups), operator.partial))
             after += reduction.of_terms(operands[-1])
             continue
@@ -138,7 +138,7 @@ def _prepare(source: Source, debug: bool, call: Call) -> Prepared:
             if in_order
             else reduction.of_terms(values)
         )
-    steps = [*before, *loop.steps(reducing(source, len(box) // 2, fused), box, tiled, *operands), *after]
+    steps = [*before, *loop.steps(reducing(source, len(box) // 2, fused), box, tile, *operands), *after]
     answers = [call.answering(place) for place in outs]
     answer = (lambda arrays: tuple(one(arrays) for one in answers)) if source.returns_tuple else answers[0]
     prepared = call.prepared(device, steps, answer, loop.scalars)

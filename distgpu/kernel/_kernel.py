@@ -169,4 +169,4 @@ class Kernel:
         A pointer's operand is a `Region`, a strided array's is `(region, strides in elements)`, and a
         scalar's is a constant or a scalar `Slot`.
         """
-        return self._source.step(device, as_box(extent), operands, False, **memory)
+        return self._source.step(device, as_box(extent), operands, None, **memory)

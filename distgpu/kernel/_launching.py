@@ -11,7 +11,7 @@ from distgpu.backends import Buffer, Function, Stream
 from distgpu.kernel._bounds import Bounds, as_slices
 from distgpu.kernel._checked import checked_steps
 from distgpu.kernel._source import Source
-from distgpu.kernel._variant import Variant, is_large, line_shape, loop_shape
+from distgpu.kernel._variant import Tile, Variant, if_large, line_shape, loop_shape
 from distgpu.plan import Bound, Call, PlanCache, Prepared, Region, Shortcut, Slot, Step, scalar
 
 _INTEGERS = {int}
@@ -49,16 +49,15 @@ class Loop:
         self.pairs = [pair for pair in itertools.combinations(range(len(numbers)), 2) if written & {*pair}]
         """The places of arrays that must lie apart, if a thread is to take several cells."""
 
-    def tiled(self, box: Sequence[int]) -> bool:
-        if self.debug or not (is_large(self.device, tuple(box[1::2])) and self.source.tiles):
-            return False
-        return not any([self.call.overlap(*pair) for pair in self.pairs])  # noqa: C419 (each joins the key)
+    def tile(self, box: Sequence[int]) -> Tile | None:
+        tile = None if self.debug else if_large(self.device, tuple(box[1::2]), self.source.tile)
+        return None if tile and any([self.call.overlap(*pair) for pair in self.pairs]) else tile  # noqa: C419 (each joins the key)
 
-    def steps(self, source: Source, box: Sequence[int], tiled: bool, *more: Any) -> list[Step]:
+    def steps(self, source: Source, box: Sequence[int], tile: Tile | None, *more: Any) -> list[Step]:
         """Of `source`, which is its own with parameters for `more` operands."""
         if self.debug:
             return checked_steps(self, source, box, [*self.operands, *more])
-        return [source.step(self.device, box, [*self.operands, *more], tiled)]
+        return [source.step(self.device, box, [*self.operands, *more], tile)]
 
 
 class _AnyExtent(Step):
@@ -96,9 +95,9 @@ class _AnyExtent(Step):
             raise type(error)(f"{self._source.name}: {error}") from None
         if 0 in (lengths := tuple(box[1::2])):
             return None, (), (), box, False
-        large = is_large(self._device, lengths) and self._source.tiles
-        tiled = large and not any(low < addresses[b] - addresses[a] < high for a, b, low, high in self._gaps)
-        variant, groups, threads = loop_shape(self._device, lengths, self._unit, tiled)
+        large = if_large(self._device, lengths, self._source.tile)
+        clash = large and any(low < addresses[b] - addresses[a] < high for a, b, low, high in self._gaps)
+        variant, groups, threads = loop_shape(self._device, lengths, self._unit, None if clash else large)
         if variant not in self._functions:
             entry = self._source.entry(self._device, variant, self._operands, {})
             self._functions[variant] = entry.pack(self._constants, (*self._varying, *range(6 - len(box), 6)))
@@ -106,7 +105,7 @@ class _AnyExtent(Step):
 
     def shortcut(self, arguments: list[Slot]) -> Shortcut:
         offsets, from_zero, launches = self._offsets, self._from_zero, PlanCache(64)
-        (run, longest), (low, high) = line_shape(self._device, self._source.tiles), self._bounds.limits[0]
+        (run, longest), (low, high) = line_shape(self._device, self._source.tile), self._bounds.limits[0]
         threads, longest = (
             (run, 1, 1),
             min(longest, high) if low <= 0 and self._axes == 1 and not self._bounds.doubts else 0,
@@ -145,4 +144,4 @@ def prepare_one_extent(source: Source, debug: bool, call: Call) -> Prepared:
     extent = as_slices(*call.options)
     loop = Loop(source, call, len(extent), debug)
     box = loop.bounds.checked(extent)
-    return call.prepared(loop.device, loop.steps(source, box, loop.tiled(box)), scalars=loop.scalars)
+    return call.prepared(loop.device, loop.steps(source, box, loop.tile(box)), scalars=loop.scalars)

@@ -25,7 +25,8 @@ _LATER_NAMES = ("atomic_max", "atomic_min")
 def _is_plain(source: Source) -> bool:
     """Whether the text shows that no variable lies in memory: none is subscripted or pointed to."""
     names = "|".join(parameter.name for parameter in source.parameters)
-    return not (source.checked or re.search(r"[\[&#]", re.sub(rf"\b({names})\s*\[|&&", "", source.text)))
+    harmless = rf'\b({names})\s*\[|&&|#include "python.h"'
+    return not (source.checked or re.search(r"[\[&#]", re.sub(harmless, "", source.text)))
 
 
 def _passing(parameter: Declaration, outer: str) -> tuple[list[str], list[str], list[str]]:

@@ -15,7 +15,7 @@ from distgpu.kernel._c_text import code_only
 from distgpu.kernel._loop import loop_source
 from distgpu.kernel._parameters import INDICES, Declaration
 from distgpu.kernel._program import Program
-from distgpu.kernel._variant import Variant, loop_shape
+from distgpu.kernel._variant import Tile, Variant, loop_shape, tile_for
 from distgpu.plan import Entry, Launch, Slot
 
 _COUNTED = re.compile(r"\bfor\s*\([\w\s]+=\s*-?\d+\s*;\s*\w+\s*<=?\s*\d\s*;")
@@ -86,10 +86,16 @@ class Source:
         return "\n".join([self.preamble, self.body, *map(str, self.defines.values())])
 
     @functools.cached_property
-    def tiles(self) -> bool:
-        """Whether a thread may take several cells."""
-        short = len(re.findall(r"\w+|\S", code_only(self.text))) <= _LONGEST_REPEATED
-        return short and not self.checked and not _ONE_CELL.search(_COUNTED.sub("", self.text))
+    def tile(self) -> Tile | None:
+        """None unless a thread may take several cells."""
+        code = code_only(self.text)
+        long = len(re.findall(r"\w+|\S", code)) > _LONGEST_REPEATED
+        if long or self.checked or _ONE_CELL.search(_COUNTED.sub("", self.text)):
+            return None
+        uses = re.findall(r"(\w+)\s*[(\[]", code)
+        return tile_for(
+            max(uses.count(one.name) for one in self.parameters) * 3 ** len(_COUNTED.findall(code))
+        )
 
     def place(self, line: int) -> str:
         """A line of the body, in the user's own words."""
@@ -117,11 +123,16 @@ class Source:
         return all(x[1][-1] == 1 for one, x in zip(self.parameters, operands, strict=False) if one.axes)
 
     def step(
-        self, device: Device, box: Sequence[int], operands: Sequence[Any], tiled: bool = False, **memory: Any
+        self,
+        device: Device,
+        box: Sequence[int],
+        operands: Sequence[Any],
+        tile: Tile | None = None,
+        **memory: Any,
     ) -> Launch:
         """`box` has the start and the length of each axis."""
         unit = self.has_unit_strides(operands)
-        variant, *shape = loop_shape(device, tuple(box[1::2]), unit, tiled, bool(self.totals))
+        variant, *shape = loop_shape(device, tuple(box[1::2]), unit, tile, bool(self.totals))
         entry = functools.partial(self.entry, device, variant, operands)
         launch = Launch(entry({}), *shape, *self.arguments(box, operands), **memory)
         launch.loading = entry

@@ -18,11 +18,20 @@ planes before it are then still in the cache."""
 _THREADS = 256
 _MOST_GROUPS = ((1 << 31) - 1, 65535, 65535)
 
-_CELLS = {1: 4, 2: 8, 3: 8}
-"""For a thread of a large loop, by its axes. They lie along the first, where a stencil reuses its loads."""
 
-_WIDEST = {1: 256, 2: 256, 3: 128}
-"""Threads along the last axis of such a loop. Neighbouring rows in one group share the first-level cache."""
+class Tile(NamedTuple):
+    """How a GPU takes a large loop."""
+
+    cells: int
+    """For a thread. They lie along the first axis, where a stencil reuses its loads."""
+
+    widest: int
+    """Threads along the last axis. Neighbouring rows in one group share the first-level cache."""
+
+
+_LINE = Tile(4, _THREADS)
+_TILES = {4: Tile(2, 256), 16: Tile(4, 128), math.inf: Tile(8, 64)}
+"""By the most accesses to one array. On an H200 they are the best for a copy, for 7 points and for 27."""
 
 _LARGE = 1 << 20
 """Cells from which a GPU is still full when each thread takes several."""
@@ -42,44 +51,50 @@ class Variant(NamedTuple):
     """Whether the grid is too small for the loop, so that threads have to go round."""
 
 
-def line_shape(device: Device, tiles: bool) -> tuple[int, int]:
+def tile_for(accesses: int) -> Tile:
+    return next(tile for most, tile in _TILES.items() if accesses <= most)
+
+
+def line_shape(device: Device, tile: Tile | None) -> tuple[int, int]:
     """For a loop over one axis: the iterations in a group, and the most that `Variant(1)` is chosen for."""
     run = HOST_RUN if device.dialect == "c" else _THREADS
     most = run * min(_MOST_GROUPS[0], device.most_threads // run)
-    return run, _LARGE - 1 if tiles and device.dialect == "cu" else most
+    return run, _LARGE - 1 if tile and device.dialect == "cu" else most
 
 
-def is_large(device: Device, lengths: tuple[int, ...]) -> bool:
-    """Whether each thread should take several cells. Few lie on the first axis of a halo's slab."""
-    return device.dialect == "cu" and math.prod(lengths) >= _LARGE and lengths[0] >= _CELLS[len(lengths)]
+def if_large(device: Device, lengths: tuple[int, ...], tile: Tile | None) -> Tile | None:
+    """The tile, if each thread should take several cells. Few lie on the first axis of a halo's slab."""
+    if tile and device.dialect == "cu" and math.prod(lengths) >= _LARGE and lengths[0] >= tile.cells:
+        return tile if lengths[1:] else _LINE
+    return None
 
 
 @functools.lru_cache(1024)
 def loop_shape(
-    device: Device, lengths: tuple[int, ...], unit: bool = True, tiled: bool = False, full: bool = False
+    device: Device, lengths: tuple[int, ...], unit: bool = True, tile: Tile | None = None, full: bool = False
 ) -> tuple[Variant, Extent, Extent]:
     """With its groups and threads. The last length is the fastest. A `full` group has all its threads."""
     axes = len(lengths)
     if full and 0 in lengths:  # One group still has to leave its totals.
-        return loop_shape(device, (1,) * axes, unit, False, full)
+        return loop_shape(device, (1,) * axes, unit, None, full)
     if device.dialect == "c":
         planes, rows, columns = (1, 1, *lengths)[-3:]
         run = min(columns, HOST_RUN)
         height = min(HOST_CELLS // max(run, 1), HOST_ROWS)
         groups = planes * -(-rows // height) * -(-columns // HOST_RUN)
         return Variant(axes), (groups, 1, 1), (run * min(rows, height), 1, 1)
-    cells = _CELLS[axes] if tiled else 1
+    cells, widest = tile or (1, _THREADS)
     needed = (*reversed(lengths[1:]), -(-lengths[0] // cells), 1, 1)[:3]
     # Threads that a thin last axis cannot use go to the axes before it. Hardware allows 64 along z.
     threads, left = [], _THREADS
-    for length, most in zip(needed, (_WIDEST[axes] if tiled else _THREADS, _THREADS, 64), strict=True):
+    for length, most in zip(needed, (widest, _THREADS, 64), strict=True):
         threads.append(min(left, most, 1 << max(length - 1, 0).bit_length()))
         left //= threads[-1]
-    threads[0] *= left if full or tiled else 1
+    threads[0] *= left if full or tile else 1
     limits = (min(_MOST_GROUPS[0], device.most_threads // threads[0]), *_MOST_GROUPS[1:])
     wanted = [-(-length // count) for length, count in zip(needed, threads, strict=True)]
     x, y, z = map(min, wanted, limits)
     wraps = [x, y, z] != wanted
-    if wraps and tiled:
-        return loop_shape(device, lengths, unit, False, full)
+    if wraps and tile:
+        return loop_shape(device, lengths, unit, None, full)
     return Variant(axes, unit, cells, wraps), (x, y, z), (threads[0], threads[1], threads[2])

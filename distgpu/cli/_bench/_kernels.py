@@ -7,6 +7,7 @@ on one thread. A figure is the time of one call out of 5 that are queued.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -52,8 +53,9 @@ def _stencil_rows(
     if cupy and not quick:
         shapes = _stencils.by_hand(cupy, stencil, kind, u.padded, v.padded, c)
         peers["by hand"] = min(shapes, key=lambda call: measure(comm, call, repeats=5))
-        if (cuda := optional("numba.cuda")) and cuda.is_available():
-            peers["Numba"] = _stencils.by_numba_cuda(cuda, stencil, u.padded, v.padded, c)
+        with contextlib.suppress(Exception):  # It may be missing, or too old for this NumPy.
+            (theirs := _stencils.by_numba_cuda(optional("numba.cuda"), stencil, u.padded, v.padded, c))()
+            peers["Numba"] = theirs
     elif device.is_host and not quick and (numba := optional("numba")):
         numba.set_num_threads(min(device.units, numba.config.NUMBA_NUM_THREADS))
         peers["Numba"] = _stencils.by_numba(numba, stencil, u.padded, v.padded, c)

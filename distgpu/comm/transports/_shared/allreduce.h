@@ -33,66 +33,56 @@ DG_FN void dg_fold_by(int op, const dg_lane* lane, const ELEMENT* own, ELEMENT* 
 
 #else
 #define DG_PACK ((int32_t)(16 / sizeof(ELEMENT)))
-#ifndef DG_PACKS
-#define DG_PACKS 4
-#endif
-#define DG_EACH_ELEMENT(k) _Pragma("unroll") for (int32_t k = 0; k < DG_PACK; k++)
-#define DG_EACH_ROW(n) _Pragma("unroll") for (int32_t n = 0; n < ROWS; n++) if (first + n < lane->size)
-#define DG_EACH_PACK(m, at) _Pragma("unroll") for (int32_t m = 0, at = start; m < PACKS; m++, at += pitch) if (at < count)
+#define DG_EACH(n, count) _Pragma("unroll") for (int32_t n = 0; n < (count); n++)
 
 struct alignas(16) dg_pack { ELEMENT at[DG_PACK]; };
 
-/* A slot holds whole packs. The user's arrays may end within one, or be less aligned. */
-DG_FN bool dg_whole(const ELEMENT* at, int32_t left) { return left >= DG_PACK && (uint64_t)at % 16 == 0; }
-
-DG_FN dg_pack dg_load_pack(const ELEMENT* at, int32_t left) {
-    if (dg_whole(at, left)) return *(const dg_pack*)at;
-    dg_pack pack;
-    DG_EACH_ELEMENT(k) pack.at[k] = at[k < left ? k : 0];
-    return pack;
+DG_FN const ELEMENT* dg_row(const dg_lane* lane, const ELEMENT* own, int32_t p) {
+    return p == lane->rank ? own : (const ELEMENT*)dg_inbox(lane, p);
 }
 
-DG_FN void dg_store_pack(ELEMENT* at, int32_t left, dg_pack pack) {
-    if (dg_whole(at, left)) {
-        *(dg_pack*)at = pack;
-    } else {
-        DG_EACH_ELEMENT(k) if (k < left) at[k] = pack.at[k];
-    }
-}
-
-/* A thread has ROWS x PACKS loads in flight. */
-template <int ROWS, int PACKS>
-DG_FN void dg_fold_packs(int op, const dg_lane* lane, const ELEMENT* own, ELEMENT* out, int32_t count, bool spread) {
-    const int32_t pitch = DG_THREADS * DG_PACK;
-    for (int32_t start = DG_THREAD * DG_PACK; start < count; start += PACKS * pitch) {
+/* Folds this thread's packs from `at` on, PACKS at a time, and returns the next. The loads of two rows are in
+ * flight at once, which takes half of the registers. */
+template <int PACKS>
+DG_FN int32_t dg_fold_packs(int op, const dg_lane* lane, const ELEMENT* own, ELEMENT* out, int32_t at, int32_t count, bool spread) {
+    _Pragma("unroll 1") for (; at + (PACKS - 1) * DG_THREADS < count; at += PACKS * DG_THREADS) {
         Value totals[PACKS][DG_PACK];
-        for (int32_t first = 0; first < lane->size; first += ROWS) {
-            dg_pack rows[ROWS][PACKS];
-            DG_EACH_ROW(n) {
-                const ELEMENT* row = first + n == lane->rank ? own : (const ELEMENT*)dg_inbox(lane, first + n);
-                DG_EACH_PACK(m, at) rows[n][m] = dg_load_pack(row + at, count - at);
-            }
-            DG_EACH_ROW(n) DG_EACH_PACK(m, at) DG_EACH_ELEMENT(k) {
-                const Value next = fold_load(op, rows[n][m].at[k]);
-                totals[m][k] = first + n ? fold(op, totals[m][k], next) : next;
-            }
+        dg_pack packs[PACKS];
+        DG_EACH(m, PACKS) packs[m] = ((const dg_pack*)dg_row(lane, own, 0) + at)[m * DG_THREADS];
+        DG_EACH(m, PACKS) DG_EACH(k, DG_PACK) totals[m][k] = fold_load(op, packs[m].at[k]);
+        _Pragma("unroll 1") for (int32_t p = 1; p < lane->size; p++) {
+            DG_EACH(m, PACKS) packs[m] = ((const dg_pack*)dg_row(lane, own, p) + at)[m * DG_THREADS];
+            DG_EACH(m, PACKS) DG_EACH(k, DG_PACK) totals[m][k] = fold(op, totals[m][k], fold_load(op, packs[m].at[k]));
         }
-        DG_EACH_PACK(m, at) {
-            dg_pack result;
-            DG_EACH_ELEMENT(k) result.at[k] = fold_store(totals[m][k]);
-            dg_store_pack(out + at, count - at, result);
-            for (int32_t p = 0; spread && p < lane->size; p++) {
-                if (p != lane->rank) *(dg_pack*)((ELEMENT*)dg_outbox(lane, p) + at) = result;
-            }
+        DG_EACH(m, PACKS) DG_EACH(k, DG_PACK) packs[m].at[k] = fold_store(totals[m][k]);
+        _Pragma("unroll 1") for (int32_t p = spread ? 0 : lane->rank; p < (spread ? lane->size : lane->rank + 1); p++) {
+            dg_pack* target = (dg_pack*)(p == lane->rank ? (char*)out : dg_outbox(lane, p)) + at;
+            DG_EACH(m, PACKS) target[m * DG_THREADS] = packs[m];
         }
     }
+    return at;
 }
 
 DG_FN void dg_fold_by(int op, const dg_lane* lane, const ELEMENT* own, ELEMENT* out, int32_t count, bool spread) {
-    if (op == FOLD_SUM && sizeof(ELEMENT) > 1 && count > DG_THREADS * DG_PACK) {
-        dg_fold_packs<2, sizeof(ELEMENT) < 4 ? 2 : DG_PACKS>(FOLD_SUM, lane, own, out, count, spread);
-    } else {
-        dg_fold_packs<4, 1>(op, lane, own, out, count, spread);
+    const bool aligned = ((uint32_t)(uint64_t)own | (uint32_t)(uint64_t)out) % 16 == 0;
+    const int32_t packs = aligned && count > DG_THREADS ? count / DG_PACK : 0;
+    int32_t at = DG_THREAD;
+    if (sizeof(Value) == sizeof(ELEMENT) && sizeof(Value) >= 4) at = dg_fold_packs<4>(op, lane, own, out, at, packs, spread);
+    if (sizeof(ELEMENT) > 1) at = dg_fold_packs<2>(op, lane, own, out, at, packs, spread);
+    dg_fold_packs<1>(op, lane, own, out, at, packs, spread);
+    _Pragma("unroll 1") for (at = packs * DG_PACK + DG_THREAD; at < count; at += DG_THREADS) {
+        Value total = fold_identity(op);
+        for (int32_t first = 0; first < lane->size; first += 4) {
+            ELEMENT rows[4];
+            DG_EACH(n, 4) rows[n] = dg_row(lane, own, first + n < lane->size ? first + n : lane->rank)[at];
+            DG_EACH(n, 4) {
+                if (first + n < lane->size) total = first + n ? fold(op, total, fold_load(op, rows[n])) : fold_load(op, rows[n]);
+            }
+        }
+        out[at] = fold_store(total);
+        for (int32_t p = 0; spread && p < lane->size; p++) {
+            if (p != lane->rank) ((ELEMENT*)dg_outbox(lane, p))[at] = fold_store(total);
+        }
     }
 }
 #endif
@@ -110,31 +100,31 @@ DG_FN void dg_fold(int op, const dg_lane* lane, const ELEMENT* own, ELEMENT* out
     DG_WAIT_PARAMETERS, int32_t slot_bytes, int32_t lanes, const ELEMENT *x, ELEMENT *out, int64_t length, \
         int32_t span, int32_t op, int32_t shots
 
-/* The other ranks that this thread's team serves, and where the span of each starts. */
+/* The other ranks that this thread's team serves, and where in a piece the span of each starts. */
 #define DG_EACH_OTHER(p, its) \
-    for (int64_t n = team.first, p, its; p = n + (n >= lane.rank), its = start + p * stride, p < lane.size; n += team.step)
+    for (int32_t n = team.first, p, its; p = n + (n >= lane.rank), its = p * stride, p < lane.size; n += team.step)
 
 DG_FN void dg_allreduce_on(dg_lane lane, int32_t lanes, const ELEMENT* x, ELEMENT* out, int64_t length, int32_t span,
                            int32_t op, int32_t shots) {
     const uint32_t others = (~0u >> (32 - lane.size)) & ~(1u << lane.rank);
     const int32_t two = shots - 1, stride = two ? span : 0, width = sizeof(ELEMENT);
-    const int64_t piece = two ? (int64_t)span * lane.size : span;
-    const dg_team team = dg_team_for(lane.size - 1);
+    const int32_t piece = two ? span * lane.size : span, mine = lane.rank * stride;
     for (; lane.step != DG_FINISHED; lane.step++) {
         const int64_t start = ((int64_t)(lane.step >> two) * lanes + lane.number) * piece;
+        const int32_t count = dg_within(length, start, piece);
         const bool second = lane.step & two;
-        if (start >= length) break;
+        const dg_team team = dg_team_for(lane.size - 1);
+        if (!count) break;
         DG_EACH_OTHER(p, its) {
-            if (!second && dg_sends(&lane)) dg_send(team, dg_outbox(&lane, p), x + its, dg_within(length, its, span) * width);
+            if (!second && dg_sends(&lane)) dg_send(team, dg_outbox(&lane, p), x + start + its, dg_within(count, its, span) * width);
         }
         if (!dg_meet(&lane, others)) return;
-        const int64_t mine = start + (int64_t)lane.rank * stride;
         if (lane.failed) {
-            dg_spoil(out + start, dg_within(length, start, piece) * width);
+            dg_spoil(out + start, count * width);
         } else if (second) {
-            DG_EACH_OTHER(p, its) dg_move(team, out + its, dg_inbox(&lane, p), dg_within(length, its, span) * width);
+            DG_EACH_OTHER(p, its) dg_move(team, out + start + its, dg_inbox(&lane, p), dg_within(count, its, span) * width);
         } else {
-            dg_fold(op, &lane, x + mine, out + mine, dg_within(length, mine, span), two);
+            dg_fold(op, &lane, x + start + mine, out + start + mine, dg_within(count, mine, span), two);
         }
     }
     dg_close_lane(&lane);

@@ -11,9 +11,6 @@
 enum { DG_FLAGS = 0, DG_COUNTS = DG_RANKS, DG_POSITION = 2 * DG_RANKS, DG_LANE_WORDS = 2 * DG_RANKS + 16 };
 #define DG_SLOTS_START 65536
 
-#ifndef DG_AHEAD
-#define DG_AHEAD 8
-#endif
 #define DG_FINISHED (~(uint64_t)0)
 
 typedef struct {
@@ -112,30 +109,33 @@ DG_FN dg_team dg_team_for(int32_t jobs) {
 
 struct alignas(16) dg_sixteen { uint32_t at[4]; };
 
-/* Few groups have to fill a link, so each thread keeps several loads in flight. Returns the bytes moved. */
-template <class T, int AHEAD> DG_FN int32_t dg_move_words(dg_team team, char* target, const char* source, int32_t nbytes) {
-    const int32_t count = nbytes / (int32_t)sizeof(T);
-    _Pragma("unroll 1") for (int32_t first = team.thread; first < count; first += AHEAD * team.threads) {
+/* Few groups have to fill a link, so each thread keeps several loads in flight. It moves its words from `at` on
+ * for as long as it has AHEAD of them, and returns the next. A test of each would spill registers. */
+template <class T, int AHEAD> DG_FN int32_t dg_move_words(int32_t at, int32_t pitch, void* target, const void* source, int32_t count) {
+    _Pragma("unroll 1") for (; at + (AHEAD - 1) * pitch < count; at += AHEAD * pitch) {
         T words[AHEAD];
-        _Pragma("unroll") for (int32_t k = 0; k < AHEAD; k++) {
-            if (first + k * team.threads < count) words[k] = ((const T*)source)[first + k * team.threads];
-        }
-        _Pragma("unroll") for (int32_t k = 0; k < AHEAD; k++) {
-            if (first + k * team.threads < count) ((T*)target)[first + k * team.threads] = words[k];
-        }
+        _Pragma("unroll") for (int32_t k = 0; k < AHEAD; k++) words[k] = ((const T*)source)[at + k * pitch];
+        _Pragma("unroll") for (int32_t k = 0; k < AHEAD; k++) ((T*)target)[at + k * pitch] = words[k];
     }
-    return count * (int32_t)sizeof(T);
+    return at;
 }
 
 DG_FN void dg_move(dg_team team, void* target, const void* source, int32_t nbytes) {
-    char* to = (char*)target;
-    const char* from = (const char*)source;
-    const uint64_t either = (uint64_t)to | (uint64_t)from;
-    const bool wide = either % 16 == 0 && (nbytes % 16 == 0 || nbytes > 4 * team.threads);
-    const int32_t done = wide              ? dg_move_words<dg_sixteen, DG_AHEAD>(team, to, from, nbytes)
-                         : either % 4 == 0 ? dg_move_words<uint32_t, 16>(team, to, from, nbytes)
-                                           : 0;
-    dg_move_words<uint8_t, 8>(team, to + done, from + done, nbytes - done);
+    const uint32_t either = (uint32_t)(uint64_t)target | (uint32_t)(uint64_t)source;
+    int32_t at = team.thread, done = 0;
+    if (either % 16 == 0 && (nbytes % 16 == 0 || nbytes > 4 * team.threads)) {
+        if (team.threads == DG_THREADS) at = dg_move_words<dg_sixteen, 8>(at, DG_THREADS, target, source, nbytes / 16);
+        at = dg_move_words<dg_sixteen, 4>(at, team.threads, target, source, nbytes / 16);
+        at = dg_move_words<dg_sixteen, 2>(at, team.threads, target, source, nbytes / 16);
+        dg_move_words<dg_sixteen, 1>(at, team.threads, target, source, nbytes / 16);
+        done = nbytes / 16 * 16;
+    } else if (either % 4 == 0) {
+        at = dg_move_words<uint32_t, 8>(at, team.threads, target, source, nbytes / 4);
+        dg_move_words<uint32_t, 1>(at, team.threads, target, source, nbytes / 4);
+        done = nbytes / 4 * 4;
+    }
+    at = dg_move_words<uint8_t, 4>(done + team.thread, team.threads, target, source, nbytes);
+    dg_move_words<uint8_t, 1>(at, team.threads, target, source, nbytes);
 }
 #else
 DG_FN dg_team dg_team_for(int32_t jobs) {
