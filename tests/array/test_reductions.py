@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import distgpu as dg
+from tests.array.samples import assert_identical
 from tests.scan.oracle import BFLOAT16, sample, tree_cumsum
 from tests.scan.splits import layouts, spread
 
@@ -36,6 +37,18 @@ def test_sum_is_the_last_of_cumsum(comm, count):
     a = comm.asarray(x)[1:]
     assert float(dg.sum(a, reproducible=True)) == tree_cumsum(x[1:])[-1]
     assert abs(float(dg.sum(a)) - x[1:].sum(dtype="f8")) < 1e-6 * np.abs(x).sum()
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("shape", [(150, 1001), (37, 29, 131), (9, 70, 32), (3, 20_011)])
+def test_long_rows_between_ghost_cells_give_the_same_tree(comm, shape):
+    x = sample("sum", "f4", shape, 5)
+    a = dg.distribute(comm, x, root=None, halo=1)
+    a.padded = 1e30
+    a.local = comm.asarray(x[a.slices])
+    assert_identical(dg.sum(a, reproducible=True), tree_cumsum(x.ravel())[-1])
+    assert_identical(dg.max(a), x.max())
+    assert float(dg.vdot(a, a)) == pytest.approx((x.astype("f8") ** 2).sum(), 1e-5)
 
 
 def test_plain_arrays_in_any_memory_order(comm):

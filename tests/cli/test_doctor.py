@@ -181,10 +181,12 @@ def test_crowded_devices_and_cores_and_a_missing_compiler():
     ranks = [plain | {"rank": n, "host": host, "device_id": "first"} for n, host in enumerate("abb")]
     ranks[0]["kernel_error"] = "no compiler"
     job = {"ranks": ranks, "shared_device": True, "warnings": [], "forced_route": None, "check": True}
+    job |= {"take_turns": True, "optional_routes": {"shared": "a write was lost"}}
     assert [(finding.level, finding.text) for finding in of_survey(job, launched=True)] == [
         ("problem", "kernels do not run on rank 0: no compiler"),
         ("warning", "ranks 1-2 share device 0 (H100) on b, and take turns on it"),
         ("warning", "2 ranks on b may use only 1 core between them"),
+        ("note", "the ranks of a node do not take the shared route: a write was lost"),
     ]
 
 

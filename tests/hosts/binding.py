@@ -32,5 +32,7 @@ mine = {
     "bound before MPI": next((ordinal for ordinal, started in bound if not started), None),
     "shared": comm._peers.routes.shared,
 }
+with dg.init("host") as host:
+    mine["neighbours"] = host._peers.node and host._peers.neighbours
 if everyone := comm.mpi.gather(mine):
     print(json.dumps({key: [rank[key] for rank in everyone] for key in mine}))

@@ -1,5 +1,6 @@
 """Each operation's traffic on 2, 4, 8 ... of the job's ranks."""
 
+import os
 import time
 
 from mpi4py import MPI
@@ -38,6 +39,7 @@ def count_all(group, folder):
 def count(folder):
     """{operation: {ranks: counts}} on rank 0."""
     counting.install()
+    os.environ["DISTGPU_SHARED"] = "0"  # As if each rank had a node of its own.
     found = {name: {} for name in CASES}
     for power in range(1, MPI.COMM_WORLD.size.bit_length()):
         for group in first_ranks(1 << power):

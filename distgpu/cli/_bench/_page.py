@@ -27,9 +27,10 @@ limits.
 
 After a warm-up, each run starts with an idle device and a barrier, and ends when the device is done, so
 Python's overhead is included, and the ranks' agreement check unless a table says DISTGPU_CHECK=0. A figure
-is the median of the runs' slowest rank. Slow cases are timed once. Where ranks share one GPU they take turns
-on it: those figures show overheads, and say nothing of how several GPUs scale. [Scaling](scaling.md) has a
-model of that.
+is the median of the runs' slowest rank. Slow cases are timed once. Ranks that share one GPU take turns on it,
+which adds about 0.25 ms to each exchange, unless a table says "side by side": then NVIDIA's Multi-Process
+Service (MPS) runs their kernels at once, and they share the memory's bandwidth. Either way the figures show
+overheads, and say nothing of how several GPUs scale. [Scaling](scaling.md) has a model of that.
 
 ## Hardware
 """

@@ -22,6 +22,7 @@ _SETTING = {
     "ranks": int,
     "threads": int,
     "shared_device": bool,
+    "side_by_side": bool,
     "mpi": str,
     "device_aware": bool,
     "check": bool,
@@ -39,6 +40,7 @@ def new_run(comm: Communicator, quick: bool) -> dict[str, Any]:
         "ranks": comm.size,
         "threads": job["ranks"][0]["threads"],
         "shared_device": job["shared_device"],
+        "side_by_side": job["shared_device"] and comm.backend != "sycl" and not job["take_turns"],
         "mpi": job["mpi"]["library"],
         "device_aware": job["device_aware"],
         "check": job["check"],
@@ -58,6 +60,7 @@ def title(run: Figures) -> str:
     words = f"{counted(run['ranks'], 'rank')} on {run['device']} ({run['backend']})"
     if run["shared_device"]:
         words += f", sharing one {'device' if run['backend'] == 'sycl' else 'GPU'}"
+        words += " side by side" * run["side_by_side"]
     return words + f", {run['mpi']}" + (", quick sizes" if run["quick"] else "")
 
 
@@ -65,7 +68,7 @@ def _read(path: Path) -> dict[str, Any]:
     with file_errors("read", path):
         text = path.read_bytes()
     try:
-        run: dict[str, Any] = json.loads(text)
+        run: dict[str, Any] = {"side_by_side": False} | json.loads(text)
         if run["version"] != _VERSION:
             raise FormatError(f"{path} has version {run['version']!r}, and this distgpu reads {_VERSION}")
         sound = all(type(run[key]) is kind for key, kind in _SETTING.items()) and run["libraries"].keys()
@@ -90,7 +93,13 @@ def read_runs(paths: Iterable[Path]) -> list[dict[str, Any]]:
         for key in ("suites", "libraries"):
             first[key] |= run[key]
     return sorted(
-        joined.values(), key=lambda run: (run["backend"] == "host", not run["device_aware"], run["ranks"])
+        joined.values(),
+        key=lambda run: (
+            run["backend"] == "host",
+            not run["device_aware"],
+            run["ranks"],
+            not run["side_by_side"],
+        ),
     )
 
 

@@ -63,6 +63,9 @@ def of_survey(job: dict[str, Any], launched: bool) -> list[Finding]:
     findings += [Finding("warning", text) for text in job["warnings"]]
     if job["forced_route"]:
         findings.append(Finding("note", f"DISTGPU_ROUTE forces the {job['forced_route']} route"))
+    crowded = len({rank["host"] for rank in job["ranks"]}) < len(job["ranks"])
+    if crowded and not job["forced_route"] and (obstacle := job["optional_routes"].get("shared")):
+        findings.append(Finding("note", f"the ranks of a node do not take the shared route: {obstacle}"))
     if not job["check"]:
         findings.append(Finding("note", "DISTGPU_CHECK=0: ranks that disagree may hang, and not raise"))
     return findings
@@ -88,11 +91,11 @@ def _of_crowding(job: dict[str, Any], level: Literal["warning", "note"]) -> Iter
     devices = _grouped(job["ranks"], lambda rank: (rank["host"], rank["device_id"]))
     sharing = next((group for group in devices.values() if len(group) > 1), None)
     if sharing and job["shared_device"]:
-        first = sharing[0]
+        first, how = sharing[0], "take turns" if job["take_turns"] else "run side by side"
         yield Finding(
             level,
             f"{_named(sharing)} share device {first['device']} ({first['device_name']}) on {first['host']}, "
-            "and take turns on it",
+            f"and {how} on it",
             f"start one rank for each device; rank {first['rank']} sees {first['visible_devices']}",
         )
     for host, ranks in nodes.items():
