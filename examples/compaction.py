@@ -9,20 +9,21 @@ import argparse
 
 import distgpu as dg
 
-sieve = dg.Kernel(
-    "int64 first, int64* numbers, bool* prime",
-    """const int64_t n = numbers[i] = first + i;
-       int64_t divisor = 2;
-       while (divisor * divisor <= n && n % divisor) divisor++;
-       prime[i] = n > 1 && divisor * divisor > n;""",
-)
-pack = dg.Kernel(
-    "const int64* values, const bool* keep, const int64* places, int64* kept, int64* kept_places",
-    """if (keep[i]) {
-           kept[places[i] - places[0]] = values[i];
-           kept_places[places[i] - places[0]] = places[i];
-       }""",
-)
+
+@dg.jit
+def sieve(i, numbers, prime):
+    n = numbers[i] = numbers.offset[0] + i
+    divisor = 2
+    while divisor * divisor <= n and n % divisor:
+        divisor += 1
+    prime[i] = n > 1 and divisor * divisor > n
+
+
+@dg.jit
+def pack(i, values, keep, places, kept, kept_places):
+    if keep[i]:
+        kept[places[i] - places[0]] = values[i]
+        kept_places[places[i] - places[0]] = places[i]
 
 
 def compact(values, keep):
@@ -46,13 +47,12 @@ def main():
 
     comm = dg.init()
     numbers, prime = dg.zeros(comm, args.below, "int64"), dg.zeros(comm, args.below, "bool")
-    sieve(numbers.local.size, numbers.offset[0], numbers, prime)
+    sieve(numbers.local.size, numbers, prime)
     primes = compact(numbers, prime)
 
     if args.save:
         primes.save(args.save)
-    if comm.rank == 0:
-        print(f"{primes.size} primes below {args.below}; the ranks hold {list(primes.cuts[0])}")
+    comm.print(f"{primes.size} primes below {args.below}; the ranks hold {list(primes.cuts[0])}")
 
 
 if __name__ == "__main__":

@@ -14,21 +14,31 @@ from _picture import save_picture
 
 import distgpu as dg
 
-multiply = dg.Kernel(
-    "const int64* starts, const int64* columns, const double* entries, const double* x, double* y",
-    """double sum = 0;
-       for (int64_t at = starts[i]; at < starts[i + 1]; at++) sum += entries[at] * x[columns[at]];
-       y[i] = sum;""",
-)
-descend = dg.Kernel(
-    "const double* rr, const double* pq, const double* p, const double* q, double* x, double* r",
-    "double alpha = rr[0] / pq[0]; x[i] += alpha * p[i]; r[i] -= alpha * q[i];",
-)
-turn = dg.Kernel(
-    "const double* rr, const double* former, const double* r, double* p",
-    "p[i] = r[i] + rr[0] / former[0] * p[i];",
-)
-converged = dg.Kernel("const double* rr, double goal, bool* done", "done[i] = !(rr[i] > goal);")
+
+@dg.jit
+def multiply(i, starts, columns, entries, x, y):
+    total = 0.0
+    for at in range(starts[i], starts[i + 1]):
+        total += entries[at] * x[columns[at]]
+    y[i] = total
+
+
+@dg.jit
+def descend(i, rr, pq, p, q, x, r):
+    alpha = rr[0] / pq[0]
+    x[i] += alpha * p[i]
+    r[i] -= alpha * q[i]
+    return r[i] * r[i]
+
+
+@dg.jit
+def turn(i, rr, former, r, p):
+    p[i] = r[i] + rr[0] / former[0] * p[i]
+
+
+@dg.jit
+def converged(i, rr, goal, done):
+    done[i] = not rr[i] > goal
 
 
 def solve(starts, columns, entries, b, tolerance=1e-10):
@@ -45,9 +55,8 @@ def solve(starts, columns, entries, b, tolerance=1e-10):
         iteration.add(ghosts.fetch, p.local, out=fetched)
         iteration.add(multiply, rows, *matrix, fetched, q)
         iteration.add(dg.vdot, p, q, reproducible=True, out=pq)
-        iteration.add(descend, rows, rr, pq, p, q, x, r)
         iteration.copy(former, rr)
-        iteration.add(dg.vdot, r, r, reproducible=True, out=rr)
+        iteration.add(dg.reduce, descend, rows, former, pq, p, q, x, r, reproducible=True, out=rr)
         iteration.add(turn, rows, rr, former, r, p)
         iteration.add(converged, 1, rr, goal, done)
         return x, iteration.launch(times=10 * b.size if goal else 0, until=done)

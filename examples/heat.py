@@ -9,25 +9,36 @@ import argparse
 import math
 import operator
 
-import numpy as np
 from _picture import save_picture
 
 import distgpu as dg
 
-solution = dg.Kernel(
-    "double t, const double* x, const double* y, const double* z, double[:,:,:] u",
-    "u(i,j,k) = mode(t, x[i], y[j], z[k], 1, 1, 1) + mode(t, x[i], y[j], z[k], 1, 2, 3);",
-    preamble="""
-    DG_FN double mode(double t, double x, double y, double z, int a, int b, int c) {
-        double decay = exp(-M_PI * M_PI * (a*a + b*b + c*c) * t);
-        return decay * sin(a * M_PI * x) * sin(b * M_PI * y) * sin(c * M_PI * z);
-    }""",
-)
-diffuse = dg.Kernel(
-    "double rate, const double[:,:,:] u, double[:,:,:] v",
-    """v(i,j,k) = u(i,j,k) + rate * (u(i-1,j,k) + u(i+1,j,k) + u(i,j-1,k) + u(i,j+1,k)
-                                     + u(i,j,k-1) + u(i,j,k+1) - 6 * u(i,j,k));""",
-)
+
+def mode(t, x, y, z, a, b, c):
+    decay = math.exp(-(math.pi**2) * (a * a + b * b + c * c) * t)
+    return decay * math.sin(a * math.pi * x) * math.sin(b * math.pi * y) * math.sin(c * math.pi * z)
+
+
+def solution(t, x, y, z):
+    return mode(t, x, y, z, 1, 1, 1) + mode(t, x, y, z, 1, 2, 3)
+
+
+@dg.jit
+def begin(i, j, k, x, y, z, u):
+    u[i, j, k] = solution(0, x[i, 0, 0], y[0, j, 0], z[0, 0, k])
+
+
+@dg.jit
+def deviation(i, j, k, t, x, y, z, u):
+    return abs(u[i, j, k] - solution(t, x[i, 0, 0], y[0, j, 0], z[0, 0, k]))
+
+
+@dg.jit
+def diffuse(i, j, k, rate, u, v):
+    around = (
+        u[i - 1, j, k] + u[i + 1, j, k] + u[i, j - 1, k] + u[i, j + 1, k] + u[i, j, k - 1] + u[i, j, k + 1]
+    )
+    v[i, j, k] = u[i, j, k] + rate * (around - 6 * u[i, j, k])
 
 
 def middle_plane(u):
@@ -55,7 +66,7 @@ def main():
     spacing = 1 / (u.shape[0] + 1)
     points = u.coordinates(spacing, origin=spacing)
     if not args.restart:
-        solution(u.local.shape, start, *points, u)
+        begin(u.local.shape, *points, u)
 
     rate = 1 / 8
     steps = max(math.ceil((args.until - start) / (rate * spacing**2)), 0)
@@ -82,8 +93,7 @@ def main():
             u, v = v, u
 
     time = start + steps * rate * spacing**2
-    solution(u.local.shape, time, *points, v)
-    error = comm.allreduce(np.abs(dg.to_numpy(u.local) - dg.to_numpy(v.local)).max(initial=0), op="max")
+    error = float(dg.reduce(deviation, u.local.shape, time, *points, u, op="max"))
     if args.save:
         u.save(args.save)
     plane = middle_plane(u)

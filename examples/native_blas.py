@@ -7,13 +7,17 @@ on SYCL (through dpnp) and NumPy's BLAS on the host.
 """
 
 import ctypes
+import math
 from ctypes import byref, c_double, c_void_p
 
 import numpy as np
 
 import distgpu as dg
 
-normalise = dg.Kernel("const double* square, const double* y, double* x", "x[i] = y[i] / sqrt(square[0]);")
+
+@dg.jit
+def normalise(i, square, y, x):
+    x[i] = y[i] / math.sqrt(square[0])
 
 
 def gpu_product(backend, matrix, x, y):

@@ -7,30 +7,37 @@ points, some of which may be ghosts, and `accumulate` adds those to their owners
 """
 
 import argparse
+import math
 
 import numpy as np
 from _picture import save_picture
 
 import distgpu as dg
 
-# Positions are in cells. Moving along one axis and then the other keeps the flow incompressible.
-advect = dg.Kernel(
-    "double n, double[:,:] position, int64[:,:] cell",
-    """position(i,0) = wrap(position(i,0) + n / 100 * sin(2 * M_PI * position(i,1) / n), n);
-       position(i,1) = wrap(position(i,1) - n / 100 * sin(2 * M_PI * position(i,0) / n), n);
-       cell(i,0) = (int64_t)position(i,0);
-       cell(i,1) = (int64_t)position(i,1);""",
-    preamble="DG_FN double wrap(double x, double n) { x = x < 0 ? x + n : x; return x < n ? x : x - n; }",
-)
-deposit = dg.Kernel(
-    "int64 top, int64 left, const double[:,:] position, const double* mass, double[:,:] density",
-    """int64_t row = (int64_t)position(i,0), column = (int64_t)position(i,1);
-       double down = position(i,0) - row, right = position(i,1) - column;
-       for (int a = 0; a < 2; a++)
-           for (int b = 0; b < 2; b++)
-               atomic_add(&density(row - top + a, column - left + b),
-                          mass[i] * (a ? down : 1 - down) * (b ? right : 1 - right));""",
-)
+
+def wrap(x, n):
+    x = x + n if x < 0 else x
+    return x if x < n else x - n
+
+
+@dg.jit
+def advect(i, n, position, cell):
+    """Positions are in cells. Moving along one axis and then the other keeps the flow incompressible."""
+    y = wrap(position[i, 0] + n / 100 * math.sin(2 * math.pi * position[i, 1] / n), n)
+    x = wrap(position[i, 1] - n / 100 * math.sin(2 * math.pi * y / n), n)
+    position[i, 0], position[i, 1] = y, x
+    cell[i, 0], cell[i, 1] = int(y), int(x)
+
+
+@dg.jit
+def deposit(i, position, mass, density):
+    row, column = int(position[i, 0]), int(position[i, 1])
+    down, right = position[i, 0] - row, position[i, 1] - column
+    top, left = density.offset
+    for a in range(2):
+        for b in range(2):
+            share = (down if a else 1 - down) * (right if b else 1 - right)
+            dg.atomic_add(density, (row - top + a, column - left + b), mass[i] * share)
 
 
 def make_particles(numbers, n):
@@ -60,7 +67,7 @@ def main():
         advect(mass.size, n, position, cell)
         position, mass = dg.migrate(comm, density.owner(cell), position, mass)
         density.local[...] = 0
-        deposit(mass.size, *density.offset, position, mass, density)
+        deposit(mass.size, position, mass, density)
         halo.accumulate()
 
     deposited, whole = float(dg.to_numpy(dg.sum(density))), density.gather()

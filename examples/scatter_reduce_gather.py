@@ -7,18 +7,21 @@ import numpy as np
 
 import distgpu as dg
 
-row_sums = dg.Kernel(
-    "int64 width, const double[:,:] rows, double* sums",
-    "double sum = 0; for (int64_t at = 0; at < width; at++) sum += rows(i, at); sums[i] = sum;",
-)
+
+@dg.jit
+def row_sums(i, rows, sums):
+    total = 0.0
+    for at in range(rows.shape[1]):
+        total += rows[i, at]
+    sums[i] = total
+
 
 comm = dg.init()
 matrix = comm.asarray(np.arange(7 * 100.0).reshape(7, 100)) if comm.rank == 0 else None
 
 rows = comm.scatter(matrix)  # The other ranks learn the shape and dtype. Shares may differ, or be empty.
-count, width = rows.shape
-sums = comm.empty(count, "float64")
-row_sums(count, width, rows, sums)
+sums = comm.empty(rows.shape[0], "float64")
+row_sums(sums.size, rows, sums)
 
 total = comm.reduce(dg.sum(sums))
 every_sum = comm.gather(sums)

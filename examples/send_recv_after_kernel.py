@@ -5,12 +5,15 @@ mpiexec -n 2 python examples/send_recv_after_kernel.py
 
 import distgpu as dg
 
-collatz = dg.Kernel(
-    "int64 first, int32* steps",
-    """int32_t count = 0;
-       for (int64_t n = first + i; n != 1; n = n % 2 ? 3 * n + 1 : n / 2) count++;
-       steps[i] = count;""",
-)
+
+@dg.jit
+def collatz(i, first, steps):
+    n, count = first + i, 0
+    while n != 1:
+        n = 3 * n + 1 if n % 2 else n // 2
+        count += 1
+    steps[i] = count
+
 
 comm, n = dg.init(), 100_000
 after, before = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size

@@ -7,37 +7,42 @@ its own axis. Water only moves between cells, so its mass is conserved. Any rank
 """
 
 import argparse
+import math
 
 from _picture import save_picture
 
 import distgpu as dg
 
 # Lengths are in cells, and waves on still water of depth 1 cross one cell in unit time.
-PHYSICS = {"DT": 0.25, "GRAVITY": 1.0, "CORIOLIS": 0.01, "DRAG": 0.001}
+DT, GRAVITY, CORIOLIS, DRAG = 0.25, 1.0, 0.01, 0.001
 
-drop = dg.Kernel(
-    "const double* y, const double* x, double[:,:] h",
-    "double a = x[j] - 0.35, b = y[i] - 0.4; h(i,j) = 1 + 0.2 * exp(-300 * (a*a + b*b));",
-)
-move_water = dg.Kernel(
-    "const double[:,:] h, const double[:,:] u, const double[:,:] v, double[:,:] next",
-    """next(i,j) = h(i,j) - DT * (flux(u(i,j+1), h(i,j), h(i,j+1)) - flux(u(i,j), h(i,j-1), h(i,j))
-                                + flux(v(i+1,j), h(i,j), h(i+1,j)) - flux(v(i,j), h(i-1,j), h(i,j)));""",
-    preamble="DG_FN double flux(double speed, double a, double b) { return speed * (speed > 0 ? a : b); }",
-    defines=PHYSICS,
-)
-push_u = dg.Kernel(
-    "const double[:,:] h, const double[:,:] u, const double[:,:] v, double[:,:] next",
-    """double across = (v(i,j-1) + v(i,j) + v(i+1,j-1) + v(i+1,j)) / 4;
-       next(i,j) = u(i,j) + DT * (CORIOLIS * across - GRAVITY * (h(i,j) - h(i,j-1)) - DRAG * u(i,j));""",
-    defines=PHYSICS,
-)
-push_v = dg.Kernel(
-    "const double[:,:] h, const double[:,:] u, const double[:,:] v, double[:,:] next",
-    """double across = (u(i-1,j) + u(i,j) + u(i-1,j+1) + u(i,j+1)) / 4;
-       next(i,j) = v(i,j) + DT * (-CORIOLIS * across - GRAVITY * (h(i,j) - h(i-1,j)) - DRAG * v(i,j));""",
-    defines=PHYSICS,
-)
+
+@dg.jit
+def drop(i, j, y, x, h):
+    h[i, j] = 1 + 0.2 * math.exp(-300 * ((x[0, j] - 0.35) ** 2 + (y[i, 0] - 0.4) ** 2))
+
+
+def flux(speed, before, after):
+    return speed * (before if speed > 0 else after)
+
+
+@dg.jit
+def move_water(i, j, h, u, v, new):
+    along_x = flux(u[i, j + 1], h[i, j], h[i, j + 1]) - flux(u[i, j], h[i, j - 1], h[i, j])
+    along_y = flux(v[i + 1, j], h[i, j], h[i + 1, j]) - flux(v[i, j], h[i - 1, j], h[i, j])
+    new[i, j] = h[i, j] - DT * (along_x + along_y)
+
+
+@dg.jit
+def push_u(i, j, h, u, v, new):
+    across = (v[i, j - 1] + v[i, j] + v[i + 1, j - 1] + v[i + 1, j]) / 4
+    new[i, j] = u[i, j] + DT * (CORIOLIS * across - GRAVITY * (h[i, j] - h[i, j - 1]) - DRAG * u[i, j])
+
+
+@dg.jit
+def push_v(i, j, h, u, v, new):
+    across = (u[i - 1, j] + u[i, j] + u[i - 1, j + 1] + u[i, j + 1]) / 4
+    new[i, j] = v[i, j] + DT * (-CORIOLIS * across - GRAVITY * (h[i, j] - h[i - 1, j]) - DRAG * v[i, j])
 
 
 def open_faces(velocity, axis):

@@ -48,6 +48,8 @@ class Kernel:
     may return a value for `dg.reduce`. Not collective.
     """
 
+    name: str
+
     def __init__(
         self,
         parameters: str,

@@ -1,5 +1,6 @@
 """Runs the Python blocks of the pages named, in order, in the current folder."""
 
+import linecache
 import re
 import sys
 from pathlib import Path
@@ -55,5 +56,7 @@ if __name__ == "__main__":
     for page in map(Path, sys.argv[1:]):
         names = {"__name__": "__main__", "np": np, "dg": dg, "comm": comm}
         exec(CONTEXTS.get(page.name, ""), names)
-        for block in blocks(page):
-            exec(compile(block, page, "exec"), names)
+        for number, block in enumerate(blocks(page)):
+            cell = f"<{page.name}, block {number}>"  # As a notebook keeps a cell's text.
+            linecache.cache[cell] = len(block), None, block.splitlines(keepends=True), cell
+            exec(compile(block, cell, "exec"), names)
