@@ -67,7 +67,9 @@ class Peers(Agreement):
         return any(transport.on_stream for transport in self.transports)
 
     def give_up(self, cause: BaseException) -> None:
-        super().give_up(cause)
+        # A deadlock has closed the communicator already, and leaves MPI able to end.
+        if not (self.watchdog.deadlock and self.unusable and isinstance(cause, MismatchError)):
+            super().give_up(cause)
         if self.board is not None:
             self.board.give_up()
 

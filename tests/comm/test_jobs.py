@@ -179,7 +179,8 @@ def test_a_job_that_catches_its_deadlock_ends_well(job):
             sys.stdout.write(f"{error}\\n")
     """
     result = job(3, body)
-    assert (result.returncode, result.stdout.count("rank 0 in sum for ranks 1-2")) == (0, 3), result.stderr
+    # On a busy machine the cycle of two of the ranks may be found before the third has answered.
+    assert (result.returncode, result.stdout.count("rank 0 in sum for rank")) == (0, 3), result
 
 
 @pytest.mark.parametrize("ending", ["sys.exit(3)", "1 / 0"])

@@ -4,6 +4,7 @@ import numpy as np
 
 import distgpu as dg
 from distgpu.graph._parameter import cell_kernel
+from distgpu.kernel._variant import Variant
 
 MIX = dg.Kernel(
     "double a, int32 n, const double[:] x, double[:] y", "y(i) = y(i) / 2 + a * x(i) + n;", name="mix"
@@ -20,4 +21,4 @@ def programs():
     stored = [
         dataclasses.replace(one, stored=dtype) for one, dtype in zip(MIX._parameters, dtypes, strict=False)
     ]
-    yield MIX._program(1, (*stored, *MIX._parameters[2:]))
+    yield MIX._source.program(Variant(1), (*stored, *MIX._parameters[2:]))
