@@ -25,8 +25,8 @@ _MOST_PARTIALS = 2048
 """That finish.cu takes."""
 
 
-def program(operator: Operator, other: DType | None, dialect: str, rows: bool = False) -> Program:
-    """`other` is the dtype of a dot product's second array. `rows` is reduce.cu's way with ghost cells."""
+def program(operator: Operator, other: DType | None, dialect: str, rows: int = 0) -> Program:
+    """`other` is the dtype of a dot product's second array. `rows` is from `_row_stretch`."""
     second = operator.source if other is None else other
     return skeleton(
         "array/reduce",
@@ -54,11 +54,14 @@ def _axes(shape: Shape, arrays: Sequence[Strided]) -> list[tuple[int, int, int, 
     return [] if found == [(dense, 1, 1)] else [(n, (2**64 - 1) // n, a, b) for n, a, b in found]
 
 
-def _goes_by_rows(device: Device, operator: Operator, axes: list[tuple[int, int, int, int]]) -> bool:
-    """That takes rows as long as a warp, and an operator that commutes."""
+def _row_stretch(device: Device, operator: Operator, axes: list[tuple[int, int, int, int]]) -> int:
+    """reduce.cu's STRETCH, or 0. It needs rows as long as a warp, and an operator that commutes."""
     commutes = operator.name == "sum" or (operator.result.kind != "c" and operator.name != "prod")
     suits = device.dialect == "cu" and commutes and operator.partial.itemsize <= 8 and len(axes) in (2, 3)
-    return suits and axes[0][0] >= device.lanes and max(axes[0][0], axes[1][0]) < 1 << 31
+    if not suits or axes[0][0] < device.lanes or max(axes[0][0], axes[1][0]) >= 1 << 31:
+        return 0
+    width, _, *steps = axes[0]
+    return max(n for n in (1, 2, 8) if n * device.lanes <= width) if steps == [1, 1] else 1
 
 
 def _level(
@@ -72,7 +75,7 @@ def _level(
     """One launch, over partials if there is no `shape`. Returns its partials too, and those of each part."""
     (a, _), (b, _) = both = arrays[0], arrays[-1]
     axes, chunk = _axes(shape, both) if shape else [], _CHUNKS[device.dialect]
-    other, by_rows = b.dtype if len(arrays) > 1 else None, _goes_by_rows(device, operator, axes)
+    other, by_rows = b.dtype if len(arrays) > 1 else None, _row_stretch(device, operator, axes)
     entry = program(operator, other, device.dialect, by_rows).entry(device, "dg_reduce", "RRWRiRii")
     firsts = list(itertools.accumulate((-(-len(part) // chunk) for part in parts), initial=0))
     target = out if out and firsts[-1] == len(parts) else scratch(firsts[-1], operator.partial)

@@ -4,6 +4,8 @@
 #include "kernel/early.h"
 
 constexpr int RUN = 4, ITEMS = DG_CHUNK / DG_THREADS, ROUNDS = ITEMS / RUN, WARPS = DG_THREADS / DG_LANES;
+/* A lane's loads among which at most one row ends. Several need unit strides. */
+constexpr int STRETCH = DG_ROWS ? DG_ROWS : 1;
 
 template <class T> struct alignas(RUN * sizeof(T) < 16 ? RUN * sizeof(T) : 16) dg_run { T at[RUN]; };
 template <class T> DG_FN bool dg_aligned(const T* x) { return (uint64_t)x % alignof(dg_run<T>) == 0; }
@@ -20,11 +22,17 @@ DG_FN dg_partial dg_total_of_rows(int64_t start, const dg_in* a, const dg_other*
     int32_t run = place.run, rows = place.rows;
     a += place.a, b += place.b;
     dg_partial terms[ITEMS];
-    DG_UNROLL for (int i = 0; i < ITEMS; i++) {
-        terms[i] = dg_term(*a, *b);
-        a += DG_LANES * place.a_step, b += DG_LANES * place.b_step, run -= DG_LANES;
-        if (run <= 0) a += a_row, b += b_row, run += width, rows--;
-        if (rows == 0) a += a_plane, b += b_plane, rows = height;
+    DG_UNROLL for (int first = 0; first < ITEMS; first += STRETCH) {
+        const dg_in* a_next = a + (rows == 1 ? a_row + a_plane : a_row);
+        const dg_other* b_next = b + (rows == 1 ? b_row + b_plane : b_row);
+        DG_UNROLL for (int i = 0; i < STRETCH; i++) {
+            const bool next = i && i * DG_LANES >= run;
+            terms[first + i] = dg_term((next ? a_next : a)[i * DG_LANES], (next ? b_next : b)[i * DG_LANES]);
+        }
+        run -= STRETCH * DG_LANES;
+        if (run <= 0) a = a_next, b = b_next, run += width, rows = rows == 1 ? height : rows - 1;
+        a += STRETCH > 1 ? STRETCH * DG_LANES : DG_LANES * place.a_step;
+        b += STRETCH > 1 ? STRETCH * DG_LANES : DG_LANES * place.b_step;
     }
     DG_UNROLL for (int level = 0; ITEMS >> level > 1; level++) {
         const bool right = lane >> level & 1;

@@ -40,7 +40,9 @@ def test_sum_is_the_last_of_cumsum(comm, count):
 
 
 @pytest.mark.mpi
-@pytest.mark.parametrize("shape", [(150, 1001), (37, 29, 131), (9, 70, 32), (3, 20_011)])
+@pytest.mark.parametrize(
+    "shape", [(150, 1001), (37, 29, 131), (9, 70, 32), (3, 20_011), (20, 9, 256), (31, 7, 259)]
+)
 def test_long_rows_between_ghost_cells_give_the_same_tree(comm, shape):
     x = sample("sum", "f4", shape, 5)
     a = dg.distribute(comm, x, root=None, halo=1)

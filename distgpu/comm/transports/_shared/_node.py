@@ -78,7 +78,7 @@ def _last_use(device: Device) -> LastUse:
 
 def _check_all() -> None:
     for node in list(_watched.values()):
-        if not node.peers.broken:  # Once is enough: the user may want to save what is still good.
+        if not node.peers.gave_up:  # Once is enough: the user may want to save what is still good.
             node.check()
 
 
