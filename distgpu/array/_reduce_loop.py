@@ -110,7 +110,7 @@ def _prepare(source: Source, debug: bool, call: Call) -> Prepared:
     }
     if layout is not None:
         call.claim.facts.update(cuts=layout.cuts, route=call.ranks.route(device))
-    if any(x.comm._peers is not call.ranks for x in call.given if isinstance(x, DistArray)):
+    if any(peers_of(x.comm) is not call.ranks for x in call.given if isinstance(x, DistArray)):
         raise BadValue("the arrays belong to different communicators")
 
     fused = [one if fuses(one) and not (exact and one.rounds) else None for _, one in operators]

@@ -13,7 +13,7 @@ from distgpu._errors import BadIndex, warn
 from distgpu.backends import Buffer, Stream
 from distgpu.kernel._c_text import closing, edited, statements_only
 from distgpu.kernel._parameters import TYPE_WORDS, Declaration, c_name
-from distgpu.plan import Bound, HostStep, Region, Step, Wrote, ghosts_at, table
+from distgpu.plan import Bound, Claim, HostStep, Region, Step, Wrote, ghosts_at, table
 
 if TYPE_CHECKING:
     from distgpu.kernel._launching import Loop
@@ -112,6 +112,7 @@ class _OnHost(HostStep):
 class _Watch:
     def __init__(self, loop: Loop, source: Source) -> None:
         self._source, self._entries = source, {one.at: one for one in _entries(source.parameters)}
+        self._ranks = loop.call.ranks
         self._shapes = {number: x.shape for number, x in loop.arrays.items()}
         self._widths = {number: layout.widths for number, layout in loop.layouts.items()}
         places, words = {number: place for place, number in enumerate(loop.arrays)}, [0] * _FIRST_ENTRY
@@ -160,6 +161,19 @@ class _Watch:
                 f"corners=True if the stencil has diagonals\n  {place}"
             )
 
+    def inspect_together(self, bound: Bound, stream: Stream) -> None:
+        """In a collective call, before any rank has begun its communication."""
+        found = None
+        try:
+            self.inspect(bound, stream)
+        except Exception as error:
+            found = error
+        try:
+            self._ranks.agree(Claim(self._source.name), found)
+        except Exception as error:
+            error.on_every_rank = True  # type: ignore[attr-defined]
+            raise
+
     def _noted(self, note: np.ndarray[Any, Any]) -> tuple[int, str, str]:
         _, number, flat, count = self._entries[note[1]]
         parameter, indices = self._source.parameters[number], ", ".join(map(str, note[3:][:count]))
@@ -179,6 +193,6 @@ def checked_steps(loop: Loop, source: Source, box: Sequence[int], operands: list
     return [
         _OnHost(watch.arm, watch.region),
         launch,
-        _OnHost(watch.inspect, watch.region),
+        _OnHost(watch.inspect_together if loop.call.ranks else watch.inspect, watch.region),
         Wrote(watch.others),
     ]

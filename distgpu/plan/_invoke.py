@@ -146,7 +146,8 @@ def run(
                     prepared.execute(bound, stream)
         except BaseException as error:
             # The others' kernels count on ours, and would take that of a later call for it.
-            if ranks is not None and any(step.communicates for step in prepared.plan.steps):
+            counted_on = any(step.communicates for step in prepared.plan.steps)
+            if ranks is not None and counted_on and not hasattr(error, "on_every_rank"):
                 ranks.give_up(error)
             raise
         if prepared.watched:
@@ -185,8 +186,6 @@ def start(
     """Allocate now, and return the rest of the call. Its steps run on a stream of their own."""
     prepared, bound, made, _ = stage(operation, ranks, "start", options, arrays, (), terms)
     ready = None
-    if observers and (span := open_span()):
-        span.nbytes += prepared.nbytes
     if bound is not None and not prepared.plan.device.is_host:
         with prepared.ordered() as stream:
             ready = stream.record()
@@ -201,6 +200,8 @@ def start(
             return (yield from start(operation, ranks, options, arrays, settled))
         if prepared.error is not None:
             raise prepared.error
+        if observers and (span := open_span()):
+            span.nbytes += prepared.nbytes
         stream = prepared.stream or ranks.side_stream(prepared.plan.device)
         if prepared.stream:
             yield from prepared.plan.start(bound, stream)

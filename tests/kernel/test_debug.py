@@ -57,6 +57,10 @@ def test_each_axis_ends_with_its_ghost_cells_in_a_graph_and_a_reduction_too(comm
             graph.launch()
     with pytest.raises(IndexError, match=re.escape("u[0, 5]")):
         dg.reduce(look, 1, u, 5 * (comm.rank == 0), out=out)
+    with dg.Graph(comm) as graph:
+        graph.add(dg.reduce, look, 1, u, 5 * (comm.rank == 0), out=out)
+        with pytest.raises(IndexError, match=re.escape("u[0, 5]")):
+            graph.launch()
     assert comm.allreduce(1) == comm.size
 
 
