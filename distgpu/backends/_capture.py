@@ -6,6 +6,7 @@ CuPy refuses capture on ROCm, so both runtimes are called directly.
 from __future__ import annotations
 
 import gc
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -28,6 +29,8 @@ _RELAXED = 2
 
 _MOST_BRANCHES = 32
 """Streams in one capture. Further branches share them, and so run in turn."""
+
+_one_at_a_time = threading.RLock()
 
 
 class _Handle(int):
@@ -57,12 +60,12 @@ class Captured:
     """The jobs as one graph. Each branch is captured on a stream of its own, and events become the edges."""
 
     def __init__(self, device: CuPyDevice, jobs: Sequence[Job]) -> None:
-        self._device = device
+        self._device, self._foreign = device, any(job.foreign for job in jobs)
         # What the jobs allocate through CuPy belongs to the graph, and must never be handed to other work.
         self._pool = cupy.cuda.MemoryPool()
         self._streams = [self._new_stream()]
         origin, graph, self._executable = c_void_p(self._streams[0].native), c_void_p(), c_void_p()
-        with _no_collection(), cupy.cuda.using_allocator(self._pool.malloc):
+        with _one_at_a_time, _no_collection(), cupy.cuda.using_allocator(self._pool.malloc):
             call("StreamBeginCapture", origin, _RELAXED)
             try:
                 self._modules = device.modules.captured = set()
@@ -83,8 +86,9 @@ class Captured:
         self._launch.argtypes = [c_void_p, c_void_p]
 
     def _new_stream(self) -> Stream:
-        # A blocking one: work that strays onto the default stream then fails, where it would run at once.
-        owner = cupy.cuda.Stream(non_blocking=False)
+        # Beside a blocking one, work that strays onto the default stream fails, where it would run at once.
+        # But so does that of other threads.
+        owner = cupy.cuda.Stream(non_blocking=not self._foreign)
         return self._device.stream_type(self._device, _Handle(owner.ptr), owner)
 
     def _queue(self, jobs: Sequence[Job]) -> None:

@@ -123,6 +123,8 @@ class Job(NamedTuple):
     name: str
     run: Action
     after: Sequence[int]
+    foreign: bool = False
+    """Whether it is the user's, and so may stray from the stream that it is given."""
 
 
 class Device(ABC):

@@ -56,13 +56,13 @@ def pieces(atoms: Sequence[Atom]) -> dict[tuple[int, int], list[int]]:
 def _capture(device: Device, atoms: Sequence[Atom], numbers: list[int]) -> Action:
     places = {number: place for place, number in enumerate(numbers)}
     jobs = [
-        Job(atoms[n].name, atoms[n].run, [places[at] for at in atoms[n].after if at in places])
-        for n in numbers
+        Job(x.name, x.run, [places[at] for at in x.after if at in places], x.name.startswith("native"))
+        for x in (atoms[number] for number in numbers)
     ]
     try:
         return device.capture(jobs)
     except Error as error:
-        natives = [job.name for job in jobs if job.name.startswith("native")]
+        natives = [job.name for job in jobs if job.foreign]
         if not natives or any(name in str(error) for name in natives):
             raise
         raise Error(f"stream capture failed, with {', '.join(natives)} in it: {error}") from error
