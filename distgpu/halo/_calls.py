@@ -58,7 +58,8 @@ class HaloSteps:
         self._planned, self.traffic, self.tags = planned, traffic, tags
         self._device = device = planned[0]._buffer.device
         self._mailbox = Mailbox(peers_of(planned[0].comm).link(device, mode), traffic, post, mode)
-        fill = fill_steps(device, traffic, self._mailbox, tags[0])
+        # A graph may run while an exchange is in flight, whose messages each rank posts in its own time.
+        fill = fill_steps(device, traffic, self._mailbox, tags[2 if mode == "record" else 0])
         self.steps = {"exchange": fill.whole, "start": fill.send, "wait": fill.receive}
 
     def add_accumulate(self) -> list[Step]:

@@ -72,7 +72,7 @@ class Halo(Unpicklable):
                 about = {"dtype": str(array.dtype), **array._layout.facts()}
                 facts.update({f"the {name} of array {number}": fact for name, fact in about.items()})
         # Only now is it certain that every rank takes its tags.
-        tags = peers_of(comm).new_tag(), peers_of(comm).new_tag()
+        tags = [peers_of(comm).new_tag() for _ in range(3)]
         with collectively(comm, "Halo"):
             traffic = Traffic([Field(a._layout, a.dtype, walls) for a in arrays], bool(corners))
         for array in arrays:

@@ -14,13 +14,13 @@ pytestmark = pytest.mark.mpi
 
 
 def test_a_tag_is_not_given_again_while_any_rank_uses_it(comm, monkeypatch):
-    monkeypatch.setattr(_peers, "_TAGS", range(2, 9))
+    monkeypatch.setattr(_peers, "_TAGS", range(2, 10))
     with comm.split(0) as world:
         u = dg.zeros(world, world.size, halo=1, periodic=True)
         kept, graph = dg.Halo(u), dg.Graph(world)
         with dg.IndexHalo(world, 1, [(world.rank + 1) % world.size]) as rows:
             graph.add(rows.fetch, world.ones(1), out=world.ones(1))
-        taken = {2, 3} | ({4} if world.size > 1 else set())
+        taken = {2, 3, 4} | ({5} if world.size > 1 else set())
         if world.rank:  # Rank 0 alone still has them.
             del kept, graph
             gc.collect()
