@@ -1,11 +1,8 @@
 """The scan examples: the right answer, and the same one on any number of ranks."""
 
-import json
 
 import numpy as np
 import pytest
-
-from tests.examples.test_solvers import EXAMPLES, RUN_ALL
 
 RANKS = (1, 3)
 COMMANDS = {
@@ -16,12 +13,9 @@ COMMANDS = {
 
 
 @pytest.fixture(scope="module")
-def results(mpiexec, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("scans")
+def results(run_examples, folder):
     for ranks in RANKS:
-        words = [f"{command} --save {name}-{ranks}.npy".split() for name, command in COMMANDS.items()]
-        job = mpiexec(ranks, "-c", RUN_ALL, EXAMPLES, json.dumps(words), cwd=folder)
-        assert job.returncode == 0, job.stderr
+        run_examples("scans", ranks, [f"{line} --save {name}-{ranks}.npy" for name, line in COMMANDS.items()])
     return {name: [np.load(folder / f"{name}-{ranks}.npy") for ranks in RANKS] for name in COMMANDS}
 
 

@@ -1,8 +1,6 @@
 """The solver examples: the right answer, and the same one on any number of ranks."""
 
-import json
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,18 +8,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 from PIL import Image
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 RANKS = (1, 2, 4, 6)
-
-pytestmark = pytest.mark.xdist_group("solvers")
-
-# Starting a job takes longer than these small problems, so one job runs several scripts.
-RUN_ALL = """
-import json, runpy, sys
-sys.path.insert(0, sys.argv[1])
-for sys.argv in json.loads(sys.argv[2]):
-    runpy.run_path(f"{sys.path[0]}/{sys.argv[0]}.py", run_name="__main__")
-"""
 
 
 def commands(ranks):
@@ -46,17 +33,13 @@ def commands(ranks):
 
 
 @pytest.fixture(scope="module")
-def results(mpiexec, tmp_path_factory):
+def results(run_examples, folder):
     """For each run: the line that it printed, the array that it saved, and its picture."""
-    folder, found = tmp_path_factory.mktemp("solvers"), {}
+    found = {}
     for ranks in RANKS:
         runs = commands(ranks)
-        words = [
-            f"{command} --save {name}.npy --picture {name}.png".split() for name, command in runs.items()
-        ]
-        job = mpiexec(ranks, "-c", RUN_ALL, EXAMPLES, json.dumps(words), cwd=folder, timeout=240)
-        assert job.returncode == 0, job.stderr
-        for name, line in zip(runs, job.stdout.splitlines(), strict=True):
+        words = [f"{command} --save {name}.npy --picture {name}.png" for name, command in runs.items()]
+        for name, line in zip(runs, run_examples("solvers", ranks, words), strict=True):
             found[name] = line, np.load(folder / f"{name}.npy"), np.array(Image.open(folder / f"{name}.png"))
     return found
 
