@@ -1,6 +1,5 @@
 """The scan examples: the right answer, and the same one on any number of ranks."""
 
-
 import numpy as np
 import pytest
 

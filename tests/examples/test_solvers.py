@@ -8,6 +8,8 @@ import scipy.sparse
 import scipy.sparse.linalg
 from PIL import Image
 
+from tests.examples.conftest import EXAMPLES
+
 RANKS = (1, 2, 4, 6)
 
 
