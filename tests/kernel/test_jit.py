@@ -197,7 +197,7 @@ def test_what_would_mean_something_else_is_refused_with_its_line(line, reason):
 def test_a_huge_or_deep_function_is_refused_quickly():
     doubling = "".join(f"def g{n + 1}(x):\n    return g{n}(x + 1) * g{n}(x + 2)\n" for n in range(40))
     for text, reason in [
-        (f"def g0(x):\n    return x\n{doubling}def f(i, y):\n    y[i] = g40(y[i])", "more than 50000 lines"),
+        (f"def g0(x):\n    return x\n{doubling}def f(i, y):\n    y[i] = g40(y[i])", "more than 20000 lines"),
         (f"def f(i, y):\n    y[i] = {' + '.join(['y[i]'] * 900)}", "nested too deeply"),
     ]:
         with pytest.raises(dg.CompileError, match=reason):

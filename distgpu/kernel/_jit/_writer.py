@@ -17,7 +17,7 @@ from distgpu.kernel._jit._values import Array, Group, Refusal, Scalar, Value, ca
 Block = list[Any]
 """Lines with their places, and blocks."""
 
-_MOST_LINES = 50_000
+_MOST_LINES = 20_000
 """Written in all, with those of inlined functions and of a loop's trials."""
 
 
