@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import shutil
@@ -39,6 +40,11 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if item not in needy]
 
 
+def pytest_collection_finish():
+    """Otherwise every full collection of garbage walks all of torch and SciPy."""
+    gc.freeze()
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_logreport(report):
     """The other ranks may be waiting for this one, so a failure ends the job at once."""
@@ -47,6 +53,14 @@ def pytest_runtest_logreport(report):
         text = f"\nFAILED on rank {mpi.COMM_WORLD.rank}: {report.nodeid}\n{report.longreprtext}\n"
         print(text, file=sys.__stderr__, flush=True)
         dg.comm.control._shutdown._abort(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_progress_lines():
+    """What a command prints must not depend on how busy the machine is."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("distgpu.cli._scan._QUIET_SECONDS", 1e9)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -65,11 +65,27 @@ def test_a_tuple_gives_a_tuple_and_no_return_the_identity(comm, length):
         assert_identical(one, wanted)
 
 
-@pytest.mark.parametrize("dtype", ["?", "u1", "i8", "f2", "f4", "f8", "c8"])
-def test_every_operator_gives_numpys_value_and_type(comm, dtype):
+# Each pair is a compilation. These have every operator and every type, and a GPU runs the rest too.
+EVERYWHERE = {
+    "?": ["sum", "max", "all"],
+    "u1": ["prod", "min"],
+    "i8": ["max", "any"],
+    "f2": ["sum", "min"],
+    "f4": ["sum", "min", "max", "any"],
+    "f8": ["prod", "all"],
+    "c8": ["sum", "prod"],
+}
+PAIRS = [
+    pytest.param(dtype, op, marks=() if op in ops else pytest.mark.gpu)
+    for dtype, ops in EVERYWHERE.items()
+    for op in ["sum", "prod"] + ["min", "max", "any", "all"] * (dtype != "c8")
+]
+
+
+@pytest.mark.parametrize(("dtype", "op"), PAIRS)
+def test_every_operator_gives_numpys_value_and_type(comm, dtype, op):
     x = np.random.default_rng(3).choice([1, 1, 1, 1, 2, -1], 40).astype(dtype)
-    for op in ["sum", "prod"] + ["min", "max", "any", "all"] * (dtype != "c8"):
-        assert_identical(dg.reduce(each, len(x), comm.asarray(x), op=op), getattr(np, op)(x))
+    assert_identical(dg.reduce(each, len(x), comm.asarray(x), op=op), getattr(np, op)(x))
 
 
 @pytest.mark.parametrize("op", ["min", "max", "sum"])

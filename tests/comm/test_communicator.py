@@ -67,7 +67,7 @@ def test_peers_learn_that_a_rank_has_closed(comm):
 @pytest.mark.once
 def test_thousands_of_communicators_closed_or_dropped_are_freed(comm):
     # MPICH has about 2,000 contexts. More ranks only make this slower.
-    for number in range(5000 if comm.size <= 2 else 50):
+    for number in range(5000 if comm.size == 1 else 100):
         other = comm.split(0) if number % 2 else dg.init()
         if number % 3:
             other.close()

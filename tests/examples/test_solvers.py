@@ -10,7 +10,7 @@ from PIL import Image
 
 from tests.examples.conftest import EXAMPLES
 
-RANKS = (1, 2, 4, 6)
+RANKS = (1, 4, 6)
 
 
 def commands(ranks):

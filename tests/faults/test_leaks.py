@@ -80,8 +80,8 @@ def test_ten_thousand_mixed_operations_leak_nothing(comm, shared_path):
     lasting = {name: make(comm, shared_path) for name, make in OPERATIONS.items() if name != "grow"}
     calls = {**lasting, **others(comm), "grow": lambda: OPERATIONS["grow"](comm, shared_path)()}
     weights = np.array([1 if any(word in name for word in SLOW) else 10 for name in calls])
-    # More than two ranks may have to take turns on the cores, which is slow.
-    count = 10_000 if comm.size <= 2 else 600
+    # More than two ranks may have to take turns on the cores, which is slow. So is SYCL's CPU device.
+    count = 600 if comm.size > 2 else 2_500 if comm.backend == "sycl" else 10_000
     order = np.random.default_rng(0).choice(list(calls), count, p=weights / weights.sum())
     for call in [*calls.values()] * 3:
         call()

@@ -47,9 +47,9 @@ def workers():
 def test_kernels_compile(area, target, workers):
     sources = [(each.source("cu"), each.name) for each in programs_of(area)]
     assert sources
-    # The second AMD target is there for its narrower wavefront.
-    chosen = [pair for pair in sources if target != "gfx1030" or "DG_LANES" in pair[0]]
-    jobs = [workers.submit(failure, target, *pair) for pair in chosen]
+    if target == "gfx1030":  # It is there for its narrower wavefront, so one type of each kernel will do.
+        sources = {name: (source, name) for source, name in sources if "DG_LANES" in source}.values()
+    jobs = [workers.submit(failure, target, *pair) for pair in sources]
     failures = [job.result() for job in jobs if job.result()]
     assert not failures, "\n\n".join(failures)
 

@@ -41,7 +41,6 @@ def put(comm, path, data):
 )
 def test_the_file_holds_the_scan(comm, capsys, monkeypatch, shared_path, x, flags, expected):
     monkeypatch.setattr(_scan, "_STEP_BYTES", 200)
-    monkeypatch.setattr(_scan, "_QUIET_SECONDS", 1e9)
     path = put(comm, shared_path / "a.npy", npy(x))
     told = figures(comm, capsys, "scan", path, path, *flags.split())
     np.testing.assert_array_equal(np.load(path), expected, strict=True)
