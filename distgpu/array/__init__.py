@@ -1,10 +1,11 @@
 """Arrays that are split over a Cartesian grid of ranks."""
 
-from distgpu.array._create import distribute, load, zeros, zeros_like
+from distgpu.array._create import distribute, zeros, zeros_like
 from distgpu.array._dist_array import DistArray, allocate
 from distgpu.array._flatten import block_sizes, flat_cuts, lies_flat, regroup
 from distgpu.array._keywords import least_surface, per_side
 from distgpu.array._layout import Box, Layout, lengths, within
+from distgpu.array._load import load
 from distgpu.array._move import store
 from distgpu.array._npy_header import encode_header
 from distgpu.array._npy_read import NpyFile

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from distgpu._errors import BadType
@@ -10,7 +9,6 @@ from distgpu.array._dist_array import DistArray, allocate, as_root
 from distgpu.array._keywords import make_layout
 from distgpu.array._layout import Layout, lengths, within
 from distgpu.array._move import Move, store
-from distgpu.array._npy_read import NpyFile
 from distgpu.backends import (
     HOST,
     Buffer,
@@ -34,7 +32,6 @@ from distgpu.comm import (
     device_of,
     peers_of,
 )
-from distgpu.files import shared_source
 
 KINDS_KEPT = ("torch", "dpnp")
 """Libraries whose arrays stay what they are in a DistArray, beside each device's own."""
@@ -115,20 +112,4 @@ def distribute(comm: Communicator, x: Any, *, root: int | None = 0, **layout: An
         if not on_device:
             with collectively(comm, "distribute"):
                 store(result._buffer, block)
-    return result
-
-
-@collective
-def load(comm: Communicator, path: str | os.PathLike[str], **layout: Any) -> DistArray:
-    """Read a .npy file of any memory and byte order, each rank its own block. Collective.
-
-    Ghost cells are zero. The layout keywords are `grid`, `cuts`, `like`, `halo` and `periodic`.
-    """
-    check_communicator(comm, "load")
-    with shared_source(comm, "load", path) as source, collectively(comm, "load") as facts:
-        file = NpyFile(source)
-        cells = make_layout(file.shape, comm.rank, comm.size, layout)
-        facts.update(cells.facts())
-        result = allocate(comm, cells, as_dtype(file.dtype), device_of(comm), device_of(comm).library)
-        file.read(cells.box, result._buffer)
     return result
