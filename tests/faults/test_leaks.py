@@ -1,5 +1,6 @@
 """A long run ends with the memory, communicators, requests, files and threads that it had early on."""
 
+import contextlib
 import gc
 import mmap
 import os
@@ -43,17 +44,31 @@ def idle_request():
     return MPI.COMM_SELF.Recv_init(bytearray(1), 0)
 
 
+def handles_in_use(make, most):
+    """Up to a constant. MPI reuses free handles in no fixed order, so this takes every one of them."""
+    made = []
+    with contextlib.suppress(MPI.Exception):
+        while len(made) < most:
+            made.append(make())
+    # Where MPI has run out, it is the room that was left that tells.
+    highest = max(handle.py2f() & 0xFFFFF for handle in made) if len(made) == most else 0
+    for handle in made:
+        handle.Free()
+    return highest - len(made)
+
+
 def census(comm):
-    """MPI reuses free handles, so the next ones tell how many communicators and requests it holds."""
-    gc.collect()
-    comm.split(0).close()
-    for _ in range(20):
-        comm.barrier()
-    requests = [idle_request() for _ in range(64)]
-    copies = [MPI.COMM_SELF.Dup() for _ in range(16)]
+    # Closing ends inside later calls, and the next split frees what is left.
+    for _ in range(2):
+        gc.collect()
+        comm.split(0).close()
+        for _ in range(1000):
+            comm.barrier()
+            if not comm.mpi.allreduce(len(pending)):
+                break
     found = {
-        "MPI requests": max(request.py2f() & 0xFFFFF for request in requests),
-        "MPI communicators": max(copy.py2f() & 0xFFFFF for copy in copies),
+        "MPI requests": handles_in_use(idle_request, 50_000),
+        "MPI communicators": handles_in_use(MPI.COMM_SELF.Dup, 4096),
         "communicators": len(channels),
         "requests": len(pending),
         "files": len(os.listdir("/proc/self/fd")),
@@ -63,12 +78,10 @@ def census(comm):
     }
     if comm.backend in ("cuda", "hip"):
         found["device bytes"] = comm.xp.get_default_memory_pool().used_bytes()
-    for handle in (*requests, *copies):
-        handle.Free()
     return found
 
 
-ALLOWED = {"Python blocks": 500, "resident bytes": 8 << 20, "MPI requests": 32, "MPI communicators": 8}
+ALLOWED = {"Python blocks": 500, "resident bytes": 8 << 20, "MPI requests": 8, "MPI communicators": 2}
 
 
 def leaks(comm, before):
@@ -104,3 +117,14 @@ def test_the_census_sees_a_leak(comm):
     del memory, pages
     for handle in handles:
         handle.Free()
+
+
+def test_the_census_sees_no_leak_in_what_was_freed(comm):
+    before = census(comm)
+    for other in [comm.split(0) for _ in range(12)]:
+        other.close()
+    handles = [make() for make in [MPI.COMM_SELF.Dup, idle_request] * 200]
+    for at in np.random.default_rng(0).permutation(len(handles)):
+        handles[at].Free()
+    del handles, other
+    assert not {"MPI requests", "MPI communicators"} & set(leaks(comm, before))
