@@ -56,7 +56,7 @@ class Peers(Agreement):
         """The MPI communicators to free at the end."""
         self.public: MPI.Comm | None = None
         """The user's, which must outlast the messages that a deadlock leaves on it."""
-        self.closing = self.gave_up = False
+        self.closing = False
         self._tags_given = 0
         self._live_tags: set[int] = set()
         self._side_streams: dict[Device, Stream] = {}
@@ -67,7 +67,6 @@ class Peers(Agreement):
         return any(transport.on_stream for transport in self.transports)
 
     def give_up(self, cause: BaseException) -> None:
-        self.gave_up = True
         # A deadlock has closed the communicator already, and leaves MPI able to end.
         if not (self.watchdog.deadlock and self.unusable and isinstance(cause, MismatchError)):
             super().give_up(cause)

@@ -27,6 +27,8 @@ class Atom:
     end: Action | None = None
     """If it has one, `run` only begins the work."""
     communicates: bool = False
+    foreign: bool = False
+    """Whether it is the user's own function for the stream."""
     after: list[int] = field(default_factory=list)
 
 
@@ -80,7 +82,8 @@ class Atoms(list[Atom]):
 
     def _cut(self, node: NodeWork) -> Iterator[Atom]:
         if node.action is not None:
-            yield Atom(repr(node), node.action, node.reads, node.writes, on_host=node.kind == "host")
+            native = node.kind == "native"
+            yield Atom(repr(node), node.action, node.reads, node.writes, on_host=not native, foreign=native)
         if work := node.work:
             bound = dict(work.bound)
             work.plan.pin(bound, self._staging.address)

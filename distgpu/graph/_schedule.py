@@ -56,7 +56,7 @@ def pieces(atoms: Sequence[Atom]) -> dict[tuple[int, int], list[int]]:
 def _capture(device: Device, atoms: Sequence[Atom], numbers: list[int]) -> Action:
     places = {number: place for place, number in enumerate(numbers)}
     jobs = [
-        Job(x.name, x.run, [places[at] for at in x.after if at in places], x.name.startswith("native"))
+        Job(x.name, x.run, [places[at] for at in x.after if at in places], x.foreign)
         for x in (atoms[number] for number in numbers)
     ]
     try:

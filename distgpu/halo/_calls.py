@@ -59,13 +59,14 @@ class HaloSteps:
         self._device = device = planned[0]._buffer.device
         self._mailbox = Mailbox(peers_of(planned[0].comm).link(device, mode), traffic, post, mode)
         # A graph may run while an exchange is in flight, whose messages each rank posts in its own time.
-        fill = fill_steps(device, traffic, self._mailbox, tags[2 if mode == "record" else 0])
+        exchange_tag, self._accumulate_tag, graph_tag = tags
+        fill = fill_steps(device, traffic, self._mailbox, graph_tag if mode == "record" else exchange_tag)
         self.steps = {"exchange": fill.whole, "start": fill.send, "wait": fill.receive}
 
     def add_accumulate(self) -> list[Step]:
         for field in self.traffic.fields:
             check_addable(field.dtype)
-        return accumulate_steps(self._device, self.traffic, self._mailbox, self.tags[1])
+        return accumulate_steps(self._device, self.traffic, self._mailbox, self._accumulate_tag)
 
     def operations(self) -> dict[str, Operation]:
         plans = PlanCache(256)

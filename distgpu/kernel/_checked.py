@@ -13,7 +13,7 @@ from distgpu._errors import BadIndex, warn
 from distgpu.backends import Buffer, Stream
 from distgpu.kernel._c_text import closing, edited, statements_only
 from distgpu.kernel._parameters import TYPE_WORDS, Declaration, c_name
-from distgpu.plan import Bound, Claim, HostStep, Region, Step, Wrote, ghosts_at, table
+from distgpu.plan import Bound, HostStep, Region, Step, Wrote, ghosts_at, table
 
 if TYPE_CHECKING:
     from distgpu.kernel._launching import Loop
@@ -163,13 +163,9 @@ class _Watch:
 
     def inspect_together(self, bound: Bound, stream: Stream) -> None:
         """In a collective call, before any rank has begun its communication."""
-        found = None
         try:
-            self.inspect(bound, stream)
-        except Exception as error:
-            found = error
-        try:
-            self._ranks.agree(Claim(self._source.name), found)
+            with self._ranks.all_or_none(self._source.name):
+                self.inspect(bound, stream)
         except Exception as error:
             error.on_every_rank = True  # type: ignore[attr-defined]
             raise

@@ -78,7 +78,8 @@ def _last_use(device: Device) -> LastUse:
 
 def _check_all() -> None:
     for node in list(_watched.values()):
-        if not node.peers.gave_up:  # Once is enough: the user may want to save what is still good.
+        # Once is enough: the user may want to save what is still good.
+        if node.status[FAILED] and node.board.rank not in node.board.gave_up():
             node.check()
 
 
