@@ -3,15 +3,10 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import distgpu
-from distgpu.cli._output import Figures, counted, report, table
+from distgpu.cli._output import Figures, Rendering, counted, report, table
 from distgpu.comm import describe
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +18,7 @@ def run(args: argparse.Namespace) -> None:
     report(comm, {"version": distgpu.__version__, "size": comm.size, **describe(comm)}, _render, args.json)
 
 
-def _render(figures: Figures) -> Iterator[RenderableType]:
+def _render(figures: Figures) -> Rendering:
     mpi, routes = figures["mpi"], figures["routes"]
     yield f"distgpu {figures['version']} on {counted(figures['size'], 'rank')} ({figures['backend']})"
     yield f"MPI: {mpi['library']} (standard {mpi['standard']})"

@@ -11,15 +11,15 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import distgpu
-from distgpu.comm import _abort
+from distgpu.comm import Communicator, _abort
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.table import Table
 
-    from distgpu.comm import Communicator
-
 Figures = Mapping[str, Any]
+Rendering = Iterable["RenderableType"]
+"""Lines and tables."""
 
 MISTAKE = 2
 """The exit status after an error that the user can mend."""
@@ -35,7 +35,7 @@ def launcher_rank() -> int:
 
 
 def report(
-    comm: Communicator, figures: Figures, render: Callable[[Figures], Iterable[RenderableType]], as_json: bool
+    comm: Communicator, figures: Figures, render: Callable[[Figures], Rendering], as_json: bool
 ) -> None:
     """Print `figures` as JSON, or the lines and tables that `render` makes of them."""
     if comm.rank != 0:

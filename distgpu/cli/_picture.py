@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,14 +12,10 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 from distgpu.backends import to_numpy
 from distgpu.cli._output import counted
-from distgpu.comm import collectively
+from distgpu.comm import Communicator, collectively
 from distgpu.files import write_file
-from distgpu.gaussians import base_colours
+from distgpu.gaussians import Gaussians, base_colours
 from distgpu.kernel import Kernel
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
-    from distgpu.gaussians import Gaussians
 
 _SIDE, _CAPTION, _CHANNELS = 560, 36, 5
 _FRAMING_ROWS = 8192

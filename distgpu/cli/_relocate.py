@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +16,10 @@ from distgpu.cli._clock import Clock
 from distgpu.cli._memory import check_memory
 from distgpu.cli._output import report
 from distgpu.cli._relocate_report import render, transfers
-from distgpu.comm import collectively
+from distgpu.comm import Communicator, collectively
 from distgpu.files import check_writable
 from distgpu.gaussians import Gaussians, as_point, check_output, omitted_fields
 from distgpu.rows import row_bytes
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 # Growth is fastest where the scene is most opaque. Ranks are evened out once one has this much of its share.
 _IMBALANCE = 1.25

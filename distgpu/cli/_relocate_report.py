@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distgpu.cli._output import Figures, counted, table
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
-
-    from distgpu.comm import Communicator
+from distgpu.cli._output import Figures, Rendering, counted, table
+from distgpu.comm import Communicator
 
 # Beyond this many ranks, a table of every pair is no longer readable.
 _TABLE_RANKS = 8
@@ -29,7 +24,7 @@ def transfers(comm: Communicator, received: NDArray[np.int64]) -> list[dict[str,
     return [{"from": source, "to": target, "rows": rows} for source, target, rows in sorted(pairs.tolist())]
 
 
-def render(figures: Figures) -> Iterator[RenderableType]:
+def render(figures: Figures) -> Rendering:
     ranks, pairs, added = figures["ranks"], figures["transfers"], figures["added"]
     loaded = counted(figures["count"] - added, "Gaussian")
     yield f"{figures['input']}: {loaded} on {counted(ranks, 'rank')} ({figures['backend']})"
@@ -37,7 +32,7 @@ def render(figures: Figures) -> Iterator[RenderableType]:
     if pairs and ranks > 1:
         crossed = sum(pair["rows"] for pair in pairs if pair["from"] != pair["to"])
         yield f"{moved}, {crossed:,} of them between ranks:\n"
-        yield _traffic_table(ranks, pairs)
+        yield from _traffic_table(ranks, pairs)
         yield ""
     elif figures["steps"] and not pairs:
         yield f"{moved}: no opacity is at or below {figures['min_opacity']:g}."
@@ -57,10 +52,11 @@ def render(figures: Figures) -> Iterator[RenderableType]:
         yield f"Picture: {figures['picture']}"
 
 
-def _traffic_table(ranks: int, pairs: list[dict[str, Any]]) -> RenderableType:
+def _traffic_table(ranks: int, pairs: list[dict[str, Any]]) -> Rendering:
     rows = Counter({(pair["from"], pair["to"]): pair["rows"] for pair in pairs})
     if ranks > _TABLE_RANKS:
         busiest = [(f"rank {a} to rank {b}", count) for (a, b), count in rows.most_common(_TABLE_RANKS)]
-        return table(["busiest pairs", "rows"], busiest)
-    matrix = [(f"rank {a}", *(rows[a, b] for b in range(ranks))) for a in range(ranks)]
-    return table(["donors on", *(f"to rank {b}" for b in range(ranks))], matrix)
+        yield table(["busiest pairs", "rows"], busiest)
+    else:
+        matrix = [(f"rank {a}", *(rows[a, b] for b in range(ranks))) for a in range(ranks)]
+        yield table(["donors on", *(f"to rank {b}" for b in range(ranks))], matrix)

@@ -9,22 +9,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from distgpu._arguments import expect
 from distgpu._errors import BadType, BadValue
 from distgpu.backends import Buffer, Device, Stream, assign, copy_to, dense, ordered, to_numpy, view
-from distgpu.comm import allgather_objects, collective, collectively_if_checked, device_of
+from distgpu.comm import Communicator, allgather_objects, collective, collectively_if_checked, device_of
 from distgpu.fhe._ciphertext import Ciphertext, Item, checked_item, same_keys, view_blocks
 from distgpu.fhe._keys import CompressionKey
 from distgpu.fhe._keyswitch import pack_plan
 from distgpu.fhe._list import CompressedList
 from distgpu.fhe._parameters import check_moduli
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 WORD = np.dtype(np.uint64)
 

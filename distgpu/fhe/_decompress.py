@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,15 +11,12 @@ from numpy.typing import NDArray
 from distgpu._arguments import expect
 from distgpu._errors import BadType, BadValue
 from distgpu.backends import to_numpy
-from distgpu.comm import allgather_objects, collective, collectively_if_checked, device_of
+from distgpu.comm import Communicator, allgather_objects, collective, collectively_if_checked, device_of
 from distgpu.fhe._ciphertext import Ciphertext, same_keys
 from distgpu.fhe._compress import WORD
 from distgpu.fhe._keys import DecompressionKey
 from distgpu.fhe._list import CompressedList
 from distgpu.rows import IndexHalo
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 
 @collective

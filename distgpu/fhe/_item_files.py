@@ -5,23 +5,20 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterable
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from distgpu._arguments import integer
 from distgpu._errors import BadType, BadValue
 from distgpu.backends import to_numpy
-from distgpu.comm import allgather_objects, collectively
+from distgpu.comm import Communicator, allgather_objects, collectively
 from distgpu.fhe import _container
 from distgpu.fhe._bincode import parsing
 from distgpu.fhe._ciphertext import KINDS, Ciphertext, checked_item, same_keys, view_blocks
 from distgpu.fhe._compress import ciphertexts
 from distgpu.fhe._parameters import check_moduli
 from distgpu.files import shared_file, shared_source
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 _HOLDS = "ciphertexts"
 _FORM = ("n", "message_modulus", "carry_modulus")

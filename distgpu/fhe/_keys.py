@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import math
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,14 +14,11 @@ from numpy.typing import NDArray
 from distgpu._arguments import expect, integer
 from distgpu._errors import BadType, BadValue
 from distgpu.backends import Device, to_numpy
-from distgpu.comm import broadcast_object, collectively
+from distgpu.comm import Communicator, broadcast_object, collectively
 from distgpu.fhe import _bincode, _container
 from distgpu.fhe._keyswitch import Keyswitch
 from distgpu.fhe._parameters import Packing, Parameters
 from distgpu.fhe._rotation import Rotation
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 
 def stored_parameters(header: dict[str, Any]) -> Parameters:

@@ -5,14 +5,22 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterable, Iterator, KeysView
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import BadType, BadValue, Error, also
 from distgpu.backends import as_array, duplicate, to_numpy
-from distgpu.comm import collective, collectively, collectively_if_checked, device_of, even_starts, peers_of
+from distgpu.comm import (
+    Communicator,
+    collective,
+    collectively,
+    collectively_if_checked,
+    device_of,
+    even_starts,
+    peers_of,
+)
 from distgpu.gaussians import _files
 from distgpu.gaussians._grow import grow
 from distgpu.gaussians._noise import ADD_NOISE, NUMBERS
@@ -20,9 +28,6 @@ from distgpu.gaussians._rebalance import Renewed, rebalance
 from distgpu.gaussians._relocate import Moves, relocate
 from distgpu.gaussians._scene import MAIN, Scene
 from distgpu.plan import Invocation, Number, recordable, run, stage
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 Path = str | os.PathLike[str]
 

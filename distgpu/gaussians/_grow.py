@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from distgpu._errors import BadValue
-from distgpu.comm import collectively_if_checked, even_share
+from distgpu.comm import Communicator, collectively_if_checked, even_share
 from distgpu.gaussians._arguments import draw_settings, whole
 from distgpu.gaussians._draws import Draws, Keys
 from distgpu.gaussians._expand import expand
@@ -16,9 +16,6 @@ from distgpu.gaussians._rebalance import Renewed, unmoved
 from distgpu.gaussians._weights import Weights, summing
 from distgpu.plan import Plan, fixed
 from distgpu.rows import INDEX, OFFSET
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 # `ends` is the running sum of the rows' draws. `origins` gets the old row of each new one, and `sources`
 # the same but for copies, whose moments are zero. `donors` gets the old row of each copy.

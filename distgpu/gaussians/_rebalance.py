@@ -5,16 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from distgpu.backends import Buffer, Stream
-from distgpu.comm import collectively_if_checked, even_starts, peers_of
+from distgpu.comm import Communicator, collectively_if_checked, even_starts, peers_of
 from distgpu.gaussians._scene import Scene
 from distgpu.plan import Plan, Region, fixed
 from distgpu.rows import INDEX, OFFSET, row_bytes
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 
 class Renewed(NamedTuple):

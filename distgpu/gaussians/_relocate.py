@@ -5,23 +5,20 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import BadValue
 from distgpu.backends import BYTE, Stream, has_gaps, mark_written
-from distgpu.comm import collectively_if_checked
+from distgpu.comm import Communicator, collectively_if_checked
 from distgpu.gaussians._arguments import draw_settings
 from distgpu.gaussians._draws import Draws, Keys
 from distgpu.gaussians._pass import Pass
 from distgpu.gaussians._scene import Scene
 from distgpu.gaussians._weights import Weights
 from distgpu.rows import INDEX, ZEROS, Rows, queue_rows, record_layout, rows_entry
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 SPLIT_DONORS = Pass(
     "split_donors",

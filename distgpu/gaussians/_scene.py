@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from distgpu._errors import BadType, BadValue
 from distgpu.backends import Buffer, DType, Ordered, Shape, ordered, view
-from distgpu.comm import peers_of
+from distgpu.comm import Communicator, peers_of
 from distgpu.rows import row_bytes
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 MAIN: dict[str, tuple[Shape, ...]] = {
     "means": ((3,),),

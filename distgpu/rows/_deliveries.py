@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from distgpu.backends import BYTE, word_size
-from distgpu.comm import Link, alltoall_integers
+from distgpu.comm import Communicator, Link, alltoall_integers
 from distgpu.plan import Region, Step, scratch
 from distgpu.rows._copy import Rows, copy_rows
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 
 class Deliveries:

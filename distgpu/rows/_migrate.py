@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from distgpu._errors import BadValue, named
 from distgpu.backends import dense, ordered, view
-from distgpu.comm import collective, collectively_if_checked, peers_of
+from distgpu.comm import Communicator, collective, collectively_if_checked, peers_of
 from distgpu.plan import Plan, fixed
 from distgpu.rows._buckets import group_by_interval
 from distgpu.rows._copy import Rows, row_bytes
 from distgpu.rows._deliveries import Deliveries
 from distgpu.rows._indices import as_indices
 from distgpu.rows._row_fields import answers, describe, row_fields
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 
 @collective

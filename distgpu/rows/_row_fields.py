@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from distgpu._errors import BadType, BadValue
 from distgpu.array import DistArray
 from distgpu.backends import Buffer, Shape, as_dtype, check_in_place, refuse_gradients, view
-from distgpu.comm import device_of
+from distgpu.comm import Communicator, device_of
 from distgpu.kernel import warn_of_other_cuts
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 
 def row_fields(arrays: Sequence[Any], rows: Shape, why: str, written: str = "") -> list[Buffer]:

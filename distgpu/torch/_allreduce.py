@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
+from distgpu.comm import Communicator
 
 
 class _Sum(torch.autograd.Function):  # type: ignore[misc]

@@ -5,19 +5,16 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
 from distgpu._errors import BadType, BadValue
 from distgpu.backends import HOST, TORCH, assign, copy_to, ordered, view
-from distgpu.comm import collectively
+from distgpu.comm import Communicator, collectively
 from distgpu.gaussians import Gaussians, Origin
 from distgpu.torch._model import FIELD_NAMES, Model, Optimizers, Params, state_field
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 _MARK = "distgpu optimizers "
 """Starts the scene's comment that holds all of the optimisers that has no rows, such as `step` and `lr`."""

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import os
 import socket
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.distributed
 
 from distgpu._errors import BadValue
-from distgpu.comm import allgather_objects, broadcast_object, collectively, device_of
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
+from distgpu.comm import Communicator, allgather_objects, broadcast_object, collectively, device_of
 
 
 def init_process_group(comm: Communicator, backend: str | None = None, **options: Any) -> None:

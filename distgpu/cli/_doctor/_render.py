@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from distgpu.cli import _output
-from distgpu.cli._output import Figures, counted, in_bytes, table
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
+from distgpu.cli._output import Figures, Rendering, counted, in_bytes, table
 
 _LEVELS = ("problem", "warning", "note")
 
@@ -21,7 +17,7 @@ def show(findings: Figures, as_json: bool) -> None:
     _output.report(first_rank, findings, _render, as_json)
 
 
-def _render(report: Figures) -> Iterator[RenderableType]:
+def _render(report: Figures) -> Rendering:
     job = report["job"]
     if "mpi" in job:
         yield f"MPI: {job['mpi']['library']}" + (f" ({job['mpi']['path']})" if job["mpi"]["path"] else "")

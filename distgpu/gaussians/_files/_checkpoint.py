@@ -6,14 +6,14 @@ import json
 import os
 import zlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import BadValue, as_path
 from distgpu.backends import HOST, Buffer, on_host
-from distgpu.comm import allgather_objects, broadcast_object, collectively, even_share
+from distgpu.comm import Communicator, allgather_objects, broadcast_object, collectively, even_share
 from distgpu.files import SharedFile, Source, shared_file, shared_source, warn_of_name
 from distgpu.gaussians._files._checkpoint_header import Contents, Table, compose_head, parse_head
 from distgpu.gaussians._files._checksum import joined_crc
@@ -22,9 +22,6 @@ from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._pieces import pieces
 from distgpu.gaussians._files._plain_data import dtype_to_json, to_json
 from distgpu.gaussians._files._share import FETCH_BYTES, field_buffers
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 
 def write_checkpoint(

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distgpu.comm import allgather_objects, collectively
+from distgpu.comm import Communicator, allgather_objects, collectively
 from distgpu.files import Part
 from distgpu.gaussians._files._compressed_read import CHUNK_ROWS, COLOUR, POSITION, SCALE, WORDS
 from distgpu.gaussians._files._fields import FLOAT32, Field
@@ -16,9 +16,6 @@ from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._ply_header import Element, compose_header
 from distgpu.gaussians._files._quantised import Visible, level_of
 from distgpu.gaussians._files._share import Encoded, Share
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 # As in SuperSplat and gsplat: one vanishing scale must not use up the levels of its whole chunk.
 LOG_SCALE_LIMIT = 20.0

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distgpu.backends import Buffer, on_host, view
-from distgpu.comm import collectively
+from distgpu.comm import Communicator, collectively
 from distgpu.gaussians._files._pieces import pieces
 from distgpu.gaussians._files._quantised import level_of
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 _AXIS_BITS = 21
 _SAMPLES_PER_RANK = 256

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from distgpu.comm import allgather_objects, collectively, even_share
+from distgpu.comm import Communicator, allgather_objects, collectively, even_share
 from distgpu.files import Source
 from distgpu.gaussians._files._columns import Columns
 from distgpu.gaussians._files._compressed_read import compressed_fields, decode_compressed, is_compressed
@@ -15,9 +13,6 @@ from distgpu.gaussians._files._ply_header import Header, parse_header
 from distgpu.gaussians._files._ply_read import plain_fields
 from distgpu.gaussians._files._ply_text import TextBody, count_lines
 from distgpu.gaussians._files._recentre import WIDE_MEANS
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 
 def read_ply(comm: Communicator, source: Source, means: Field) -> tuple[Arrays, Origin]:

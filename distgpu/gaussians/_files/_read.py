@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from distgpu.comm import collectively
+from distgpu.comm import Communicator, collectively
 from distgpu.files import shared_source
 from distgpu.gaussians._files._fields import MEANS, Arrays
 from distgpu.gaussians._files._formats import FORMATS
 from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._recentre import WIDE_MEANS, as_wanted, recentre
 from distgpu.gaussians._files._recognise import recognise
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 
 def read_scene(comm: Communicator, path: str | os.PathLike[str], centre: Any = None) -> tuple[Arrays, Origin]:

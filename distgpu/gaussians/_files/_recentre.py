@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import BadValue, warn
-from distgpu.comm import collectively
+from distgpu.comm import Communicator, collectively
 from distgpu.gaussians._files._fields import MEANS, Arrays, allocate
 from distgpu.gaussians._files._origin import Origin, Point, as_point
 from distgpu.gaussians._files._pieces import pieces
 from distgpu.gaussians._files._quantised import rounded
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 Wanted = Point | Literal["auto"] | None
 

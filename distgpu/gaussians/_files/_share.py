@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import BadValue
 from distgpu.backends import Buffer, on_host, view
-from distgpu.comm import allgather_objects
+from distgpu.comm import Communicator, allgather_objects
 from distgpu.files import Part
 from distgpu.gaussians._files._fields import MAIN_FIELDS, Arrays, Field
 from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._pieces import pieces
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 # Each copy from a device waits for it, so they are larger than the pieces that are then worked on.
 FETCH_BYTES = 1 << 24

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import warn
-from distgpu.comm import collectively
+from distgpu.comm import Communicator, collectively
 from distgpu.gaussians._files._compressed_write import LOG_SCALE_LIMIT, chunk_bounds, position_errors
 from distgpu.gaussians._files._fields import MAIN_FIELDS
 from distgpu.gaussians._files._morton import in_morton_order
 from distgpu.gaussians._files._quantised import opacity_levels
 from distgpu.gaussians._files._share import Share, share_of
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 # Around this `_smear`, renders of real scenes fall below a PSNR of 40 dB.
 _VISIBLE = 0.15

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import as_path, warn
 from distgpu.backends import on_host
-from distgpu.comm import broadcast_object, collectively
+from distgpu.comm import Communicator, broadcast_object, collectively
 from distgpu.files import check_writable, shared_file
 from distgpu.gaussians._files._fields import Field
 from distgpu.gaussians._files._formats import output_format
@@ -21,9 +21,6 @@ from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._quantised import sh0_of
 from distgpu.gaussians._files._rgb import RGB, rgb_colours, rgb_layout
 from distgpu.gaussians._files._share import Save, Share, field_buffers, share_of
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 # Trained colours overshoot white a little, and those on another scale by far.
 _BRIGHTEST = 4
