@@ -12,21 +12,16 @@ import dataclasses
 import importlib
 import importlib.util
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import distgpu
 from distgpu._errors import BadValue, file_errors
 from distgpu.cli._bench._page import page
 from distgpu.cli._bench._plot import plot
 from distgpu.cli._bench._runs import cells, libraries, new_run, read_runs, title
-from distgpu.cli._output import Figures, report, table
+from distgpu.cli._output import Figures, Rendering, report, table
 from distgpu.comm import collectively
 from distgpu.files import write_file
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 SUITES = (
     "calls",
@@ -78,12 +73,12 @@ def run(args: argparse.Namespace) -> None:
         report(comm, figures | {"libraries": libraries()}, _heading, True)
 
 
-def _heading(figures: Figures) -> Iterator[RenderableType]:
+def _heading(figures: Figures) -> Rendering:
     yield title(figures)
     yield "Times are medians in ms. In brackets: the peer's time divided by ours."
 
 
-def _tables(suites: Figures) -> Iterator[RenderableType]:
+def _tables(suites: Figures) -> Rendering:
     for name, rows in suites.items():
         yield ""
         yield table(*cells(name, rows)) if rows else f"{name}: nothing to time here"
