@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import distgpu
 from distgpu import fhe
-from distgpu._errors import BadValue, Error, file_errors
+from distgpu._errors import BadValue, Error, file_errors, named
 from distgpu.cli._output import Figures, counted, report
 from distgpu.comm import Communicator, allgather_objects, broadcast_object, collectively
 from distgpu.fhe import encode, holdings
@@ -149,10 +149,8 @@ def _value(number: int, text: str, modulus: int) -> tuple[int, str]:
         value = int(digits, 16 if "x" in digits.lower() else 10) if truth is None else truth
     except ValueError:
         raise BadValue(f"item {number} is not TYPE:VALUE, such as uint8:200, int64:-5 or bool:true") from None
-    try:
+    with named(f"item {number}"):
         encode(value, name, modulus)
-    except BadValue as error:
-        raise BadValue(f"item {number}: {error}") from None
     return value, name
 
 

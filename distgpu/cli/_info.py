@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 import distgpu
-from distgpu.cli._output import Figures, Rendering, counted, report, table
+from distgpu.cli._output import Figures, Rendering, counted, grouped, report, table
 from distgpu.comm import describe
 
 
@@ -39,8 +39,6 @@ def _render(figures: Figures) -> Rendering:
     ]
     yield table(["rank", "host", "local rank", "device", "host threads"], ranks)
     yield ""
-    by_routes: dict[tuple[str, ...], list[str]] = {}
-    for name, by_size in routes.items():
-        by_routes.setdefault(tuple(by_size.values()), []).append(name)
+    by_routes = grouped(routes, lambda name: tuple(routes[name].values()))
     rows = [(", ".join(names), *taken) for taken, names in by_routes.items()]
     yield table(["routes for float32", *routes["allreduce"]], rows)

@@ -6,9 +6,10 @@ import json
 import os
 import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import distgpu
 from distgpu.comm import Communicator, _abort
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.table import Table
 
+T = TypeVar("T")
 Figures = Mapping[str, Any]
 Rendering = Iterable["RenderableType"]
 """Lines and tables."""
@@ -38,8 +40,12 @@ def report(
     comm: Communicator, figures: Figures, render: Callable[[Figures], Rendering], as_json: bool
 ) -> None:
     """Print `figures` as JSON, or the lines and tables that `render` makes of them."""
-    if comm.rank != 0:
-        return
+    if comm.rank == 0:
+        show(figures, render, as_json)
+
+
+def show(figures: Figures, render: Callable[[Figures], Rendering], as_json: bool) -> None:
+    """`report` in this process, which need have no communicator."""
     if as_json:
         print(json.dumps(figures, indent=2), flush=True)
         return
@@ -69,6 +75,13 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     return result
 
 
+def grouped(things: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
+    groups = defaultdict(list)
+    for thing in things:
+        groups[key(thing)].append(thing)
+    return groups
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -83,17 +96,15 @@ def plain_warnings() -> Iterator[None]:
     """Inside the block, a UserWarning is one line from rank 0. Those about files arise on every rank."""
     usual = warnings.showwarning
 
-    def show(message: Warning | str, category: type[Warning], *place: Any, **options: Any) -> None:
+    def one_line(message: Warning | str, category: type[Warning], *place: Any, **options: Any) -> None:
         if category is not UserWarning:
             usual(message, category, *place, **options)
         elif launcher_rank() == 0:
             print(f"distgpu: warning: {message}", file=sys.stderr, flush=True)
 
-    warnings.showwarning = show
-    try:
+    with warnings.catch_warnings():
+        warnings.showwarning = one_line
         yield
-    finally:
-        warnings.showwarning = usual
 
 
 def complain(error: Exception) -> None:

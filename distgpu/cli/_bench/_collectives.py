@@ -6,14 +6,14 @@ All sides write into an existing result, and the peers first wait for the stream
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
 from distgpu.backends import view
-from distgpu.cli._bench._timing import Row, measure
+from distgpu.cli._bench._timing import Call, Row, measure
 from distgpu.cli._output import in_bytes
 from distgpu.comm import MOVING, REDUCING, Communicator, device_of, peers_of
 
@@ -41,21 +41,21 @@ class Case:
         self.reads = root or name not in ("bcast", "scatter")
         self.writes = not root if name == "bcast" else root or name not in ("reduce", "gather")
 
-    def ours(self) -> Callable[[], object]:
+    def ours(self) -> Call:
         call, x, options = getattr(self.comm, self.name), self.x, self.options
         return lambda: call(x, **options)
 
-    def _mpi4py(self, x: Any, out: Any) -> Callable[[], object]:
+    def _mpi4py(self, x: Any, out: Any) -> Call:
         method = "Reduce_scatter_block" if self.name == "reduce_scatter" else self.name.capitalize()
         call = getattr(self.comm.mpi, method)
         return (lambda: call(x if self.reads else out)) if self.name == "bcast" else lambda: call(x, out)
 
-    def direct(self) -> Callable[[], object]:
+    def direct(self) -> Call:
         wait = device_of(self.comm).stream().synchronize
         call = self._mpi4py(*map(_for_mpi4py, (self.x, self.out)))
         return call if device_of(self.comm).is_host else lambda: (wait(), call())
 
-    def by_hand(self) -> Callable[[], object]:
+    def by_hand(self) -> Call:
         stream, x, out = device_of(self.comm).stream(), view(self.x), view(self.out)
         host_x, host_out = (view(np.ones(side.shape, side.dtype)) for side in (x, out))
         call = self._mpi4py(host_x.owner, host_out.owner)

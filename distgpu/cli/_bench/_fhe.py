@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
 import distgpu
 from distgpu import fhe
-from distgpu.cli._bench._timing import Row, measure
+from distgpu.cli._bench._timing import Call, Row, measure
 from distgpu.comm import Communicator, device_of
 from distgpu.fhe import Rotation
 
@@ -56,7 +56,7 @@ def _compression(
     for count in sizes:
         rows = len(range(comm.rank, count, comm.size))
         blocks = comm.asarray(random.integers(0, 1 << 64, (rows, secret.params.n + 1), np.uint64))
-        call: Callable[[], object] = partial(fhe.compress_blocks, comm, key, blocks)
+        call: Call = partial(fhe.compress_blocks, comm, key, blocks)
         if count == _INTEGER:
             call = partial(fhe.compress, comm, key, [fhe.Ciphertext(blocks, "unsigned")])
         peers = {}

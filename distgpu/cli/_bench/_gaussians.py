@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import tracemalloc
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from distgpu.cli._bench._scenes import MOMENTS, millions, revive, trainer, zeroed
-from distgpu.cli._bench._timing import Row, cupy_of, measure, optional
+from distgpu.cli._bench._timing import Call, Row, cupy_of, measure, measure_each, optional
 from distgpu.comm import Communicator, device_of
 from distgpu.gaussians import Gaussians
 
@@ -49,6 +49,7 @@ def _cases(comm: Communicator, count: int, gsplat: Any) -> Iterator[Row]:
     yield Row(f"relocate, {millions(g.count)}", seconds, relocation, extra)
 
     again()
+    add_noise = functools.partial(g.add_noise, 1.0, step=0)
     source, target = (comm.ones(count * _NOISE_BYTES // 2, "uint8") for _ in range(2))
     device = device_of(comm)
     copy = functools.partial(
@@ -57,17 +58,14 @@ def _cases(comm: Communicator, count: int, gsplat: Any) -> Iterator[Row]:
     noise["copy"] = measure(comm, copy)
     if device.is_host:
         noise["NumPy"] = measure(comm, lambda: _numpy_noise(means, log_scales, quats, logits, 1.0))
-    yield Row(f"noise, {millions(g.count)}", measure(comm, lambda: g.add_noise(1.0, step=0)), noise)
-
-    def queued(call: Callable[[], object]) -> float:
-        return measure(comm, lambda: [call() for _ in range(_QUEUED)]) / _QUEUED
+    yield Row(f"noise, {millions(g.count)}", measure(comm, add_noise), noise)
 
     if not device.is_host:
         case = f"one of {_QUEUED} queued noise steps, {millions(g.count)}"
-        yield Row(case, queued(lambda: g.add_noise(1.0, step=0)), {"copy": queued(copy)})
+        yield Row(case, measure_each(comm, add_noise, _QUEUED), {"copy": measure_each(comm, copy, _QUEUED)})
 
 
-def _extra_memory(comm: Communicator, call: Callable[[], object], scene_bytes: int) -> dict[str, str]:
+def _extra_memory(comm: Communicator, call: Call, scene_bytes: int) -> dict[str, str]:
     """The most that the call holds at once, where the allocator can tell."""
     if device_of(comm).is_host:
         tracemalloc.start()

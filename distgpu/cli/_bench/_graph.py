@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import distgpu as dg
-from distgpu.cli._bench._timing import Row, cupy_of, measure
+from distgpu.cli._bench._timing import Call, Row, cupy_of, measure, measure_each
 
 _KERNELS, _LENGTH, _CELLS = 20, 256, 64
 
@@ -24,11 +24,7 @@ DIFFUSE = dg.Kernel(
 )
 
 
-def _each(comm: dg.Communicator, step: Callable[[], object], batch: int) -> float:
-    return measure(comm, lambda: [step() for _ in range(batch)]) / batch
-
-
-def _cupy_steps(cupy: Any, x: Any) -> dict[str, Callable[[], object]]:
+def _cupy_steps(cupy: Any, x: Any) -> dict[str, Call]:
     increment = cupy.ElementwiseKernel("", "float32 x", "x += 1", "increment")
 
     def launches() -> None:
@@ -44,7 +40,7 @@ def _cupy_steps(cupy: Any, x: Any) -> dict[str, Callable[[], object]]:
 
 def _tiny_kernels(comm: dg.Communicator, batch: int) -> Row:
     x = comm.zeros(_LENGTH, "float32")
-    steps: dict[str, Callable[[], object]] = {
+    steps: dict[str, Call] = {
         "one by one": lambda: [INCREMENT(_LENGTH, x) for _ in range(_KERNELS)]  # type: ignore[func-returns-value]
     }
     if (cupy := cupy_of(comm)) and not cupy.cuda.runtime.is_hip:  # CuPy refuses capture on ROCm.
@@ -53,7 +49,7 @@ def _tiny_kernels(comm: dg.Communicator, batch: int) -> Row:
         for _ in range(_KERNELS):
             graph.add(INCREMENT, _LENGTH, x)
         seconds = measure(comm, lambda: graph.launch(batch)) / batch
-    peers = {name: _each(comm, step, batch) for name, step in steps.items()}
+    peers = {name: measure_each(comm, step, batch) for name, step in steps.items()}
     return Row(f"{_KERNELS} tiny kernels, in batches of {batch}", seconds, peers)
 
 
@@ -71,7 +67,7 @@ def _heat(comm: dg.Communicator, batch: int, maximum: bool) -> Row:
 
         two_steps(graph.add)
         seconds = measure(comm, lambda: graph.launch(batch)) / batch
-        eager = _each(comm, functools.partial(two_steps, operator.call), batch)
+        eager = measure_each(comm, functools.partial(two_steps, operator.call), batch)
     case = f"a heat step on {_CELLS}^3 cells a rank, periodic" + ", and its maximum" * maximum
     return Row(case, seconds / 2, {"one by one": eager / 2})
 

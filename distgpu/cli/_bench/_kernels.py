@@ -17,8 +17,8 @@ import numpy as np
 import distgpu as dg
 from distgpu.backends import view
 from distgpu.cli._bench import _stencils
-from distgpu.cli._bench._stencils import STENCILS, Call, Stencil
-from distgpu.cli._bench._timing import Row, cupy_of, measure, optional
+from distgpu.cli._bench._stencils import STENCILS, Stencil
+from distgpu.cli._bench._timing import Call, Row, cupy_of, measure, measure_each, optional
 from distgpu.comm import device_of
 
 _QUEUED = 5
@@ -30,12 +30,9 @@ def axpy(i: int, a: float, x: Any, y: Any) -> None:
     y[i] += a * x[i]
 
 
-def _each(comm: dg.Communicator, call: Call) -> float:
-    return measure(comm, lambda: [call() for _ in range(_QUEUED)]) / _QUEUED
-
-
 def _row(comm: dg.Communicator, case: str, ours: Call, peers: dict[str, Call]) -> Row:
-    return Row(case, _each(comm, ours), {name: _each(comm, call) for name, call in peers.items()})
+    each = functools.partial(measure_each, comm, count=_QUEUED)
+    return Row(case, each(ours), {name: each(call) for name, call in peers.items()})
 
 
 def _stencil_rows(

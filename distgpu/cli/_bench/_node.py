@@ -9,15 +9,13 @@ from __future__ import annotations
 import contextlib
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import distgpu as dg
-from distgpu.cli._bench._timing import Row, cupy_of, measure, optional
+from distgpu.cli._bench._timing import Call, Row, cupy_of, measure, measure_each, optional
 from distgpu.cli._output import in_bytes
 from distgpu.comm import peers_of
-
-Call = Callable[[], object]
 
 _SIZES = (16, 4 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20, 128 << 20)
 _QUEUED = 20
@@ -46,34 +44,24 @@ def _torch_calls(torch: Any, memory: Any, group: str, length: int) -> dict[str, 
     }
 
 
-def _queued(call: Call) -> Call:
-    def calls() -> None:
-        for _ in range(_QUEUED):
-            call()
-
-    return calls
-
-
 def _captured(torch: Any, call: Call) -> Call:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        _queued(call)()
+        for _ in range(_QUEUED):
+            call()
     return graph.replay  # type: ignore[no-any-return]
 
 
 def _rows(comm: dg.Communicator, nbytes: int, torch: Any, peers: dict[str, Call]) -> Iterator[Row]:
-    def each(calls: Call) -> float:
-        return measure(comm, calls) / _QUEUED
-
     x, out = comm.ones(nbytes // 4, "float32"), comm.zeros(nbytes // 4, "float32")
     case, route = f"allreduce {in_bytes(nbytes)}", {"route": comm.route("allreduce", x)}
-    theirs = {name: each(_queued(call)) for name, call in peers.items()}
-    yield Row(case, each(_queued(lambda: comm.allreduce(x, out=out))), theirs, route)
-    theirs = {name: each(_captured(torch, call)) for name, call in peers.items()}
+    theirs = {name: measure_each(comm, call, _QUEUED) for name, call in peers.items()}
+    yield Row(case, measure_each(comm, lambda: comm.allreduce(x, out=out), _QUEUED), theirs, route)
+    theirs = {name: measure(comm, _captured(torch, call)) / _QUEUED for name, call in peers.items()}
     with dg.Graph(comm) as graph:
         for _ in range(_QUEUED):
             graph.add(comm.allreduce, x, out=out)
-        yield Row(f"{case} in a graph", each(graph.launch), theirs, route)
+        yield Row(f"{case} in a graph", measure(comm, graph.launch) / _QUEUED, theirs, route)
 
 
 def run(comm: dg.Communicator, quick: bool) -> Iterator[Row]:

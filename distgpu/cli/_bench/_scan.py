@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -17,12 +17,10 @@ import numpy as np
 
 import distgpu as dg
 from distgpu.backends import Shape
-from distgpu.cli._bench._timing import Row, cupy_of, measure, optional
+from distgpu.cli._bench._timing import Call, Row, cupy_of, measure, measure_each, optional
 from distgpu.comm import Communicator, device_of
 from distgpu.kernel import Program, compiled, operator_for
 from distgpu.scan import SCANS, Lines, gpu_block, program
-
-Call = Callable[[], object]
 
 _UFUNCS = {
     "cumsum": np.add,
@@ -95,7 +93,7 @@ def _case(name: str, shape: Shape, axis: int) -> str:
 
 class _Bench:
     def __init__(self, comm: Communicator, size: int, torch: Any) -> None:
-        self._comm = comm
+        self._comm, self._repeats = comm, 3 if device_of(comm).is_host else 21
         self._torch = torch if torch and torch.cuda.is_available() else None
         self._x, self._out = comm.empty(size, "float32"), comm.empty(size, "float32")
         _FILL(size, self._x)
@@ -106,7 +104,7 @@ class _Bench:
         return self._x[:size].reshape(shape), self._out[:size].reshape(shape)
 
     def _timed(self, call: Call) -> float:
-        return measure(self._comm, call, repeats=3 if device_of(self._comm).is_host else 21)
+        return measure(self._comm, call, repeats=self._repeats)
 
     def _once(self, call: Call) -> float:
         finish = device_of(self._comm).stream().synchronize
@@ -162,10 +160,7 @@ class _Bench:
 
     def small(self, size: int) -> Row:
         x, out = self._arrays((size,))
-
-        def each(call: Call) -> float:
-            return self._timed(lambda: [call() for _ in range(_BURST)]) / _BURST
-
+        each = functools.partial(measure_each, self._comm, count=_BURST, repeats=self._repeats)
         peers = {peer: each(call) for peer, call in self._peers("cumsum", x, out, 0).items()}
         return Row(_case("cumsum", (size,), 0), each(lambda: dg.cumsum(x, out=out)), peers)
 

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import distgpu as dg
-
-Call = Callable[[], object]
+from distgpu.cli._bench._timing import Call
 
 
 def plain_copy(i: int, j: int, k: int, u: Any, v: Any, c: float) -> None:

@@ -14,6 +14,8 @@ from mpi4py import MPI
 
 from distgpu.comm import Communicator, device_of
 
+Call = Callable[[], object]
+
 _BUDGET = 0.08
 """Seconds of timed runs for one figure, if the least number of runs takes no longer."""
 
@@ -77,3 +79,8 @@ def measure(
         repeats = min(max(int(_BUDGET / slowest), _LEAST_RUNS), _MOST_RUNS)
     runs = comm.mpi.allgather([once() for _ in range(repeats)])
     return float(statistics.median(map(max, zip(*runs, strict=True))))
+
+
+def measure_each(comm: Communicator, call: Call, count: int, repeats: int | None = None) -> float:
+    """The seconds of one call out of `count` that are queued before the wait for the device."""
+    return measure(comm, lambda: [call() for _ in range(count)], repeats=repeats) / count

@@ -18,11 +18,11 @@ from distgpu.cli._doctor._findings import Finding, of_survey, of_tuning, separat
 from distgpu.cli._doctor._jobs import Jobs
 from distgpu.cli._doctor._launchers import find_launcher
 from distgpu.cli._doctor._probes import OPERATIONS
-from distgpu.cli._doctor._render import show
+from distgpu.cli._doctor._render import render
 from distgpu.cli._doctor._survey import survey
 from distgpu.cli._doctor._trials import try_operations
 from distgpu.cli._doctor._tune import tune
-from distgpu.cli._output import launcher_rank
+from distgpu.cli._output import launcher_rank, show
 from distgpu.comm import Communicator, broadcast_object, world_size
 
 _TUNING_PATIENCE = 10
@@ -85,7 +85,8 @@ def run(args: argparse.Namespace) -> int:
         return 0
     if args.tune:
         report.findings.append(of_tuning(report.tuning))
-    show({"healthy": report.healthy, **dataclasses.asdict(report)}, args.json)
+    # There may be no communicator: that MPI does not start is a finding too.
+    show({"healthy": report.healthy, **dataclasses.asdict(report)}, render, args.json)
     return 0 if report.healthy else 1
 
 

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, Literal
 
-from distgpu.cli._output import counted
+from distgpu.cli._output import counted, grouped
 from distgpu.comm import name_ranks
 
 Rank = dict[str, Any]
+Level = Literal["problem", "warning", "note"]
 
 
 @dataclass
 class Finding:
     """A problem stops programs or spoils their results, a warning costs speed, and a note is for knowing."""
 
-    level: Literal["problem", "warning", "note"]
+    level: Level
     text: str
     cure: str = ""
 
@@ -44,13 +45,6 @@ def of_tuning(tuning: dict[str, Any] | None) -> Finding:
     return Finding("note", f"the crossovers for {tuning['site']} are saved in {tuning['file']}")
 
 
-def _grouped(ranks: list[Rank], key: Callable[[Rank], Any]) -> dict[Any, list[Rank]]:
-    groups = defaultdict(list)
-    for rank in ranks:
-        groups[key(rank)].append(rank)
-    return groups
-
-
 def _named(ranks: list[Rank]) -> str:
     return name_ranks(rank["rank"] for rank in ranks)
 
@@ -72,23 +66,23 @@ def of_survey(job: dict[str, Any], launched: bool) -> list[Finding]:
 
 
 def _of_each_rank(ranks: list[Rank]) -> Iterator[Finding]:
-    kinds: list[tuple[str, Literal["problem", "warning"], str, str]] = [
+    kinds: list[tuple[str, Level, str, str]] = [
         ("kernel_error", "problem", "kernels do not run on {}: {}", ""),
         ("host_kernel_error", "warning", "kernels on host arrays do not run on {}: {}", ""),
         ("cache_error", "warning", "{} cannot write the kernel cache {}", "set DISTGPU_CACHE_DIR"),
     ]
     for key, level, text, cure in kinds:
-        for error, group in _grouped(ranks, lambda rank, key=key: rank[key]).items():  # type: ignore[misc]
+        for error, group in grouped(ranks, itemgetter(key)).items():
             if error:
                 yield Finding(level, text.format(_named(group), error), cure)
     for reason in dict.fromkeys(reason for rank in ranks for reason in rank["unused_gpus"]):
         yield Finding("warning", f"there is a GPU that distgpu cannot use: {reason}")
 
 
-def _of_crowding(job: dict[str, Any], level: Literal["warning", "note"]) -> Iterator[Finding]:
+def _of_crowding(job: dict[str, Any], level: Level) -> Iterator[Finding]:
     """One finding of each kind stands for all nodes, which are usually alike."""
-    nodes = _grouped(job["ranks"], lambda rank: rank["host"])
-    devices = _grouped(job["ranks"], lambda rank: (rank["host"], rank["device_id"]))
+    nodes = grouped(job["ranks"], itemgetter("host"))
+    devices = grouped(job["ranks"], itemgetter("host", "device_id"))
     sharing = next((group for group in devices.values() if len(group) > 1), None)
     if sharing and job["shared_device"]:
         first, how = sharing[0], "take turns" if job["take_turns"] else "run side by side"

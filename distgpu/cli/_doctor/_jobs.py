@@ -61,18 +61,14 @@ class Jobs:
         """Run a task of `__main__`, with `settings` added to the environment."""
         environment = {k: v for k, v in os.environ.items() if not (self.nested and _MEMBERSHIP.match(k))}
         environment |= _CROWDED if self.nested or task == "probe" else {}
+        environment |= settings or {}
         launcher = [*self.launcher, "-n", str(self.ranks)] if self.launcher else []
         with tempfile.TemporaryDirectory(prefix="distgpu-") as folder:
             records, log = Path(folder, "records"), Path(folder, "log")
             records.touch()
             command = [sys.executable, "-m", __package__, str(records), self.backend, task]
             try:
-                status = _run(
-                    [*launcher, *command, json.dumps(arguments)],
-                    {**environment, **(settings or {})},
-                    log,
-                    self.timeout,
-                )
+                status = _run([*launcher, *command, json.dumps(arguments)], environment, log, self.timeout)
             except OSError as error:
                 return Ending([], f"cannot be run: {error.strerror}")
             lines = records.read_text().splitlines()

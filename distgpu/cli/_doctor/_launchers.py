@@ -8,10 +8,11 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from distgpu.cli._doctor._findings import Finding, separate_worlds
+from distgpu.cli._doctor._findings import Finding, Level, separate_worlds
 from distgpu.cli._doctor._jobs import Jobs
 
 _NAMES = ("mpiexec", "mpirun", "mpiexec.openmpi", "mpiexec.mpich")
@@ -61,12 +62,8 @@ def find_launcher(
 
 
 def _failure(jobs: Jobs, job: dict[str, Any], trouble: str, other: str | None, serious: bool) -> Finding:
+    level: Level = "problem" if serious else "warning"
     if job:
-        finding = separate_worlds(jobs.name, jobs.ranks, job, other)
-    else:
-        cure = f"start jobs with {other}" if other else "name a launcher that works here with --launcher"
-        finding = Finding(
-            "problem", f"{jobs.name} did not run {jobs.ranks} ranks: {trouble or 'no output'}", cure
-        )
-    finding.level = "problem" if serious else "warning"
-    return finding
+        return replace(separate_worlds(jobs.name, jobs.ranks, job, other), level=level)
+    cure = f"start jobs with {other}" if other else "name a launcher that works here with --launcher"
+    return Finding(level, f"{jobs.name} did not run {jobs.ranks} ranks: {trouble or 'no output'}", cure)

@@ -2,22 +2,13 @@
 
 from __future__ import annotations
 
-from types import SimpleNamespace
-from typing import Any
+from typing import get_args
 
-from distgpu.cli import _output
+from distgpu.cli._doctor._findings import Level
 from distgpu.cli._output import Figures, Rendering, counted, in_bytes, table
 
-_LEVELS = ("problem", "warning", "note")
 
-
-def show(findings: Figures, as_json: bool) -> None:
-    """Print in this process, which may have no communicator: that MPI does not start is a finding too."""
-    first_rank: Any = SimpleNamespace(rank=0)
-    _output.report(first_rank, findings, _render, as_json)
-
-
-def _render(report: Figures) -> Rendering:
+def render(report: Figures) -> Rendering:
     job = report["job"]
     if "mpi" in job:
         yield f"MPI: {job['mpi']['library']}" + (f" ({job['mpi']['path']})" if job["mpi"]["path"] else "")
@@ -36,17 +27,8 @@ def _render(report: Figures) -> Rendering:
     if operations := report["operations"]:
         yield ""
         names = [name for name in operations if f"i{name}" in operations]
-        cells = [
-            (
-                name,
-                *(
-                    operations[call][caller][:24]
-                    for caller in ("distgpu", "mpi")
-                    for call in (name, f"i{name}")
-                ),
-            )
-            for name in names
-        ]
+        columns = [(i, caller) for caller in ("distgpu", "mpi") for i in ("", "i")]
+        cells = [(name, *(operations[i + name][caller][:24] for i, caller in columns)) for name in names]
         yield table(["on device memory", "distgpu", "its i-form", "MPI's own", "its i-form"], cells)
     if found := (report["tuning"] or {}).get("crossovers"):
         yield ""
@@ -58,7 +40,7 @@ def _render(report: Figures) -> Rendering:
     if (faster := (report["tuning"] or {}).get("nccl_across_nodes")) is not None:
         yield f"Between nodes, {'NCCL' if faster else 'MPI'} is the faster, and will be used."
     yield ""
-    findings = sorted(report["findings"], key=lambda finding: _LEVELS.index(finding["level"]))
+    findings = sorted(report["findings"], key=lambda finding: get_args(Level).index(finding["level"]))
     for finding in findings:
         yield f"{finding['level']}: {finding['text']}"
         if finding["cure"]:

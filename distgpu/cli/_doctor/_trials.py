@@ -9,6 +9,7 @@ from typing import Any
 
 from distgpu.cli._doctor._findings import Finding
 from distgpu.cli._doctor._jobs import Jobs
+from distgpu.cli._output import grouped
 
 Trial = tuple[str, str]
 """Who makes the call ("mpi" or "distgpu"), and its name."""
@@ -57,10 +58,8 @@ def _cure(jobs: Jobs, trials: Sequence[Trial], candidates: list[Settings]) -> st
 
 
 def _listed(trials: Sequence[Trial], outcomes: dict[Trial, str]) -> str:
-    calls: dict[str, list[str]] = {}
-    for trial in trials:
-        calls.setdefault(outcomes[trial], []).append(trial[1])
-    return "; ".join(f"{', '.join(names)} ({outcome})" for outcome, names in calls.items())
+    groups = grouped(trials, outcomes.get).items()
+    return "; ".join(f"{', '.join(call for _, call in some)} ({outcome})" for outcome, some in groups)
 
 
 def try_operations(
