@@ -17,7 +17,7 @@ from distgpu.comm.transports._protocol import Job, Transport
 from distgpu.comm.transports._routes import Routes
 from distgpu.comm.transports._selector import Link
 from distgpu.comm.transports._shared._node import Node
-from distgpu.comm.transports._shared._post import Post, PostOffice
+from distgpu.comm.transports._shared._post import PostOffice
 from distgpu.plan import Awaited, Mode, PlanCache
 
 _TAGS = range(TAG + 1, 32768)
@@ -80,14 +80,6 @@ class Peers(Agreement):
             self.give_up(error := MismatchError(f"{name}: {name_ranks(dead)} was killed"))
             raise error
         super().patrol(name, awaited, waited, inquiry)
-
-    def open_posts(self, device: Device, *arguments: Any) -> list[Post]:
-        """Lasting boxes in the neighbours' memory, if there can be any. See `PostOffice.open`."""
-        return (
-            self.post_office.open(*arguments)
-            if self.post_office and device is self.post_office.device
-            else []
-        )
 
     def stop_checking(self) -> None:
         """Collective, and blocking."""

@@ -123,11 +123,7 @@ class Atoms(list[Atom]):
             return Atom(repr(node), run, reads, writes, communicates=step.communicates)
 
         side = self._side if here else HOST.stream()
-        begin, end = (
-            step.persistent(bound)
-            if isinstance(step, HostStep)
-            else (functools.partial(step.run, bound), None)
-        )
+        begin, end = step.persistent(bound)
         queues_work = isinstance(step, HostStep) and step.queues_work
 
         def start(_: Stream) -> None:

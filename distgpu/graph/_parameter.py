@@ -10,7 +10,7 @@ import numpy as np
 
 from distgpu._errors import BadType, BadValue
 from distgpu.backends import Buffer, Device, DType, Stream, as_dtype
-from distgpu.kernel import Declaration, Kernel
+from distgpu.kernel import Declaration, Kernel, identity
 from distgpu.plan import Bound, Plan, Slot, Varying, fixed, scalar
 
 
@@ -83,6 +83,7 @@ class Feed:
     def __init__(self, parameter: Parameter) -> None:
         self.parameter = parameter
         self._uses: dict[Hashable, tuple[Callable[[Any], Any], list[tuple[Bound, Slot]]]] = {}
+        self._lowest, self._highest = identity("max", parameter.dtype), identity("min", parameter.dtype)
         self.cell: Buffer | None = None
         self.invalidate()
 
@@ -108,7 +109,7 @@ class Feed:
         if not (parameter._fresh or parameter._increment):
             return
         value = parameter._value
-        if not parameter._real and not _limits(parameter.dtype)[0] <= value <= _limits(parameter.dtype)[1]:
+        if not parameter._real and not self._lowest <= value <= self._highest:
             raise BadValue(f"a parameter of dtype {parameter.dtype} has been advanced to {value}")
         for convert, places in self._uses.values():
             converted = convert(value)
@@ -124,8 +125,3 @@ class Feed:
         if parameter._increment and not parameter._fresh:
             total = parameter._value + parameter._increment
             parameter._value = float(parameter.dtype.type(total)) if parameter._real else total
-
-
-@functools.cache
-def _limits(dtype: DType) -> tuple[int, int]:
-    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)

@@ -11,10 +11,6 @@ from distgpu.backends import Action, Device, Event, Job, Stream
 from distgpu.graph._atoms import Atom
 
 
-def _synchronize(stream: Stream) -> None:
-    stream.synchronize()
-
-
 def in_order(device: Device, atoms: Sequence[Atom]) -> list[Action]:
     """Program order, but messages travel until something needs them."""
     actions: list[Action] = []
@@ -25,7 +21,7 @@ def in_order(device: Device, atoms: Sequence[Atom]) -> list[Action]:
             actions.append(travelling[1])
             travelling = None
         if atom.on_host and busy and not device.is_host:
-            actions.append(_synchronize)
+            actions.append(lambda stream: stream.synchronize())
         busy = not atom.on_host
         actions.append(atom.run)
         if atom.end:

@@ -5,23 +5,12 @@ from __future__ import annotations
 import weakref
 from typing import NamedTuple
 
-from distgpu.backends import BYTE, Action, Buffer, Device, LastUse, Stream
+from distgpu.backends import BYTE, Buffer, Device, LastUse
 from distgpu.comm import Link, Peers, Post
 from distgpu.halo._boxes import Assignment, View, assign_boxes
 from distgpu.halo._mail import Mail
 from distgpu.halo._traffic import GhostBox, Parcels, Traffic
-from distgpu.plan import Bound, Mode, Region, Shortcut, Slot, Step, fixed
-
-
-class _OnStream(Step):
-    def __init__(self, action: Action) -> None:
-        self._action = action
-
-    def run(self, bound: Bound, stream: Stream) -> None:
-        self._action(stream)
-
-    def shortcut(self, arguments: list[Slot]) -> Shortcut:
-        return lambda _, stream: self._action(stream)
+from distgpu.plan import Mode, Queued, Region, Step, fixed
 
 
 class Delivery(NamedTuple):
@@ -34,12 +23,12 @@ class Delivery(NamedTuple):
 
 def open_posts(peers: Peers, device: Device, traffic: Traffic, tag: int) -> list[Post | None]:
     """One for the plan's calls, and one for graphs, which may run while those are in flight. Collective."""
+    if (office := peers.post_office) is None or office.device is not device:
+        return [None, None]
     sides = traffic.incoming, traffic.outgoing
     neighbours = {peer for side in sides for peer in side.parts}
     starts = [{peer: part.start for peer, part in side.parts.items()} for side in sides]
-    return [*peers.open_posts(device, 2, max(side.nbytes for side in sides), neighbours, starts, tag)] or [
-        None
-    ] * 2
+    return [*office.open(2, max(side.nbytes for side in sides), neighbours, starts, tag)] or [None, None]
 
 
 class Mailbox:
@@ -71,10 +60,9 @@ class Mailbox:
         return view._replace(offset=view.offset - side.parts[box.peer].start + theirs)
 
     def arriving(self, side: Parcels, box: GhostBox) -> View:
-        posted = self._post is not None and box.peer in self._near
-        return side.view(
-            self._post.boxes[self._link.rank] if posted and self._post else self._buffers[side], box
-        )
+        if self._post is None or box.peer not in self._near:
+            return side.view(self._buffers[side], box)
+        return side.view(self._post.boxes[self._link.rank], box)
 
     def delivery(
         self, pack: list[Assignment], sent: Parcels, received: Parcels, unpack: list[Assignment], tag: int
@@ -99,4 +87,4 @@ class Mailbox:
         """The steps, after the last use of the buffers on whatever stream."""
         if self._device.is_host:
             return steps
-        return [_OnStream(self.last_use.follow), *steps, _OnStream(self.last_use.mark)]
+        return [Queued(self.last_use.follow), *steps, Queued(self.last_use.mark)]

@@ -18,6 +18,7 @@ from distgpu.plan._steps import (
     HostStep,
     Launch,
     Need,
+    Queued,
     Shortcut,
     Step,
     Task,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -10,18 +11,13 @@ import numpy as np
 from distgpu.backends import BYTE, HOST, Buffer, Device, DType, copy_to
 
 
+@dataclass(eq=False, slots=True)
 class Slot:
     """Something that gets a value when the plan runs: an address, or a scalar argument."""
 
-    __slots__ = ("buffer", "nbytes", "source")
-
-    def __init__(
-        self,
-        source: Literal["argument", "scratch", "pinned", "fixed"],
-        nbytes: int = 0,
-        buffer: Buffer | None = None,
-    ) -> None:
-        self.source, self.nbytes, self.buffer = source, nbytes, buffer
+    source: Literal["argument", "scratch", "pinned", "fixed"]
+    nbytes: int = 0
+    buffer: Buffer | None = None
 
 
 Bound = dict[Slot, Any]
@@ -54,11 +50,7 @@ class Region:
 
     def split(self, sizes: Any) -> list[Region]:
         """Cut into consecutive pieces of these sizes."""
-        parts, start = [], 0
-        for size in sizes:
-            parts.append(self[start : start + size])
-            start += size
-        return parts
+        return [self[start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]
 
 
 def _region(source: Any, size: int, dtype: Any, buffer: Buffer | None = None) -> Region:

@@ -72,6 +72,13 @@ class Step(ABC):
         """The same work, as a `HostStep` if it would wait for other ranks on the stream and need not."""
         return self
 
+    def persistent(self, bound: Bound) -> tuple[Action, Action | None]:
+        """`run`, made ready for many runs on this memory that no agreement precedes.
+
+        If there is a second action, the first only begins the step. Repeating the second does nothing.
+        """
+        return functools.partial(self.run, bound), None
+
 
 class HostStep(Step):
     """Runs on the host once the stream has caught up, and is finished when it returns."""
@@ -87,12 +94,18 @@ class HostStep(Step):
         self.run(bound, stream)
         yield from ()
 
-    def persistent(self, bound: Bound) -> tuple[Action, Action | None]:
-        """`run`, made ready for many runs on this memory that no agreement precedes.
 
-        If there is a second action, the first only begins the step. Repeating the second does nothing.
-        """
-        return functools.partial(self.run, bound), None
+class Queued(Step):
+    """A function of the stream that touches none of the plan's memory."""
+
+    def __init__(self, action: Action) -> None:
+        self._action = action
+
+    def run(self, bound: Bound, stream: Stream) -> None:
+        self._action(stream)
+
+    def shortcut(self, arguments: list[Slot]) -> Shortcut:
+        return lambda _, stream: self._action(stream)
 
 
 class Copy(Step):

@@ -74,9 +74,7 @@ def test_the_agreement_stays_on_beside_nccl(library, monkeypatch):
 @pytest.mark.parametrize("word", ["none", "variable", "tuned"])
 def test_between_nodes_it_needs_the_users_word_or_tuning(library, monkeypatch, word):
     alone = _nccl.MPI.COMM_SELF
-    monkeypatch.setattr(
-        _selector, "start_nccl", lambda peers, device, _: _nccl.start_nccl(peers, device, alone)
-    )
+    monkeypatch.setattr(_selector, "start_nccl", lambda peers, _: _nccl.start_nccl(peers, alone))
     monkeypatch.setenv("DISTGPU_NCCL", "1" if word == "variable" else "")
     _site.save_site(library.site, {}, nccl=word == "tuned")
     assert json.loads(_site.site_file().read_text())["version"] == 1

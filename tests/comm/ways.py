@@ -22,8 +22,9 @@ def take(way, monkeypatch):
 
         def start(peers, node):
             part = node.Split(node.rank % 3 == 2)
-            _start.start_shared(peers, part)
+            obstacle = _start.start_shared(peers, part)
             part.Free()
+            return obstacle
 
         monkeypatch.setattr(_start, "_blocks", _BLOCKS_OF_TWO)
         monkeypatch.setattr(_selector, "start_shared", start)

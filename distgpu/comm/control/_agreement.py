@@ -19,14 +19,13 @@ from typing import Any, NamedTuple
 from distgpu import _errors
 from distgpu._errors import Error, MismatchError, also
 from distgpu.comm._mpi import MPI
-from distgpu.comm.control._board import ROUND_BITS, Board
+from distgpu.comm.control._board import AGREED, ROUND_BITS, Board
 from distgpu.comm.control._objects import allgathering
 from distgpu.comm.control._progress import Channel, advance, pending
 from distgpu.comm.control._watchdog import agreement
 from distgpu.comm.control._wording import by_value, name_ranks
 from distgpu.plan import Awaited, Claim, Task
 
-AGREED = bytes(16)
 CLOSING = "exited or closed the communicator"
 """The name of a rank's last call."""
 

@@ -20,6 +20,8 @@ MOST_RANKS = 32
 COUNTERS = 256
 """For each rank."""
 
+AGREED = bytes(16)
+
 ROUND_BITS = 16
 """The low bits of a fingerprint's word number its agreement."""
 
@@ -63,7 +65,7 @@ class Board:
         number = self._round
         words = self._read(self._words, (number & 1) * 16 * MOST_RANKS)
         if sum(words) & _WORD == len(words) * number:
-            self.checksum[:] = _ZEROS
+            self.checksum[:] = AGREED
         elif words == self._looked_at:
             return False
         else:
@@ -94,9 +96,6 @@ class Board:
 
     def dead(self) -> list[int]:
         return [rank for rank, process in enumerate(self._processes) if not _lives(process)]
-
-
-_ZEROS = bytes(16)
 
 
 def _lives(process: int) -> bool:

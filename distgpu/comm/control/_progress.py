@@ -190,10 +190,10 @@ def _unfinished() -> list[Request[Any]]:
     return [request for request in (*pending, *_messages) if not request._background]
 
 
-def completed(request: MPI.Request, awaited: Awaited = everyone) -> Task[None]:
+def completed(request: MPI.Request) -> Task[None]:
     """Wait for a non-blocking MPI collective."""
     while not request.Test():
-        yield awaited
+        yield everyone
 
 
 def advance() -> None:

@@ -15,14 +15,15 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from types import TracebackType
 from typing import Any, NoReturn
 
 from distgpu._errors import Error
 from distgpu.comm._mpi import MPI
 from distgpu.comm._peers import Peers
-from distgpu.comm.control._agreement import AGREED, CLOSING
-from distgpu.comm.control._board import Board
+from distgpu.comm.control._agreement import CLOSING
+from distgpu.comm.control._board import AGREED
 from distgpu.comm.control._progress import Request, advance, channels, pending
 from distgpu.comm.control._watchdog import watchdogs
 from distgpu.comm.transports._shared._node import finish_kernels
@@ -39,20 +40,14 @@ _spoilt: list[Peers] = []
 _aborting: list[int] = []
 
 
-def _served(peers: Peers, request: MPI.Request | Board) -> Task[None]:
-    while not request.Test():
-        peers.watchdog.serve()
-        yield None
-
-
 def _closing(peers: Peers, exiting: bool) -> Task[None]:
     try:
         peers.watchdog.announce_closing(exiting)
         if peers.posted[1]:  # A deadlock broke off an agreement, which the others' leaving now ends.
-            yield from _served(peers, peers.posted[1])
+            yield from peers.watchdog.serving(peers.posted[1])
             yield from peers.explain_mismatch(Claim(CLOSING))
         while peers.size > 1:
-            yield from _served(peers, peers.post(Claim(CLOSING)))
+            yield from peers.watchdog.serving(peers.post(Claim(CLOSING)))
             if peers.checksum == AGREED:
                 yield from peers.watchdog.drain()
                 break
@@ -107,10 +102,8 @@ def _self_freeing() -> Any:
 
 def _abort(status: int) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
-        try:
+        with suppress(OSError, ValueError, AttributeError):
             stream.flush()
-        except (OSError, ValueError, AttributeError):
-            continue
     # Launchers drop the output that they have not yet forwarded.
     time.sleep(0.2)
     MPI.COMM_WORLD.Abort(status)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from distgpu._errors import Error, MismatchError, Timeout
 from distgpu.comm._mpi import MPI
+from distgpu.comm.control._board import Board
 from distgpu.comm.control._wording import name_ranks
 from distgpu.plan import Awaited, Need, Task
 
@@ -197,8 +198,11 @@ class Watchdog:
         while self._sends:
             self.serve()
             yield None
-        barrier = self._mpi.Ibarrier()
-        while not barrier.Test():
+        yield from self.serving(self._mpi.Ibarrier())
+
+    def serving(self, request: MPI.Request | Board) -> Task[None]:
+        """Answer the peers until the request is done."""
+        while not request.Test():
             self.serve()
             yield None
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from distgpu._arguments import switch
-from distgpu._errors import BadValue, Error
-from distgpu.backends import Device, Stream
+from distgpu._errors import Error
+from distgpu.backends import Stream
 from distgpu.comm._mpi import MPI
 from distgpu.comm.transports._pool import Pool
 from distgpu.comm.transports._protocol import Job, Message
@@ -42,15 +42,15 @@ _OPERATORS = {
 class NcclTransport:
     route, on_stream, stages, in_place = "nccl", True, False, True
 
-    def __init__(self, peers: Peers, group: Any, device: Device) -> None:
-        self.group, self._peers, self._device = group, peers, device
+    def __init__(self, peers: Peers, group: Any) -> None:
+        self.group, self._peers = group, peers
 
     def cost(self, job: Job) -> int | None:
         """Its first call to a rank waits for it, which an i-form must not. And only MPI's polled waits notice
         a neighbour that has gone, so an exchange that no agreement precedes stays with those."""
         forced = self._peers.routes.forced
         wanted = forced == self.route or (forced is None and (job.collective or job.mode == "record"))
-        return 0 if wanted and job.device is self._device and job.mode != "start" else None
+        return 0 if wanted and job.device is self._peers.device and job.mode != "start" else None
 
     def exchange(
         self, job: Job, sends: Sequence[Message], receives: Sequence[Message], tag: int, own: list[Copy]
@@ -92,9 +92,9 @@ class OnStream(Step):
                 self._group.call(stream, name, *values)
 
 
-def _obstacle(peers: Peers, device: Device, node: MPI.Comm) -> str:
+def _obstacle(peers: Peers, node: MPI.Comm) -> str:
     """Why this rank should not use NCCL."""
-    forced, wanted = peers.routes.forced, switch("DISTGPU_NCCL")
+    device, forced, wanted = peers.device, peers.routes.forced, switch("DISTGPU_NCCL")
     # NCCL takes ranks with different host ids for different machines, which lets one GPU test this route.
     identities = node.allgather((device.identity, os.environ.get("NCCL_HOSTID") if forced else None))
     if forced not in (None, "nccl"):
@@ -111,25 +111,22 @@ def _obstacle(peers: Peers, device: Device, node: MPI.Comm) -> str:
     return "" if trusted or node.size == peers.size else _ACROSS_NODES
 
 
-def start_nccl(peers: Peers, device: Device, node: MPI.Comm) -> None:
-    """Give `peers` this transport, or the reason why it has none. Collective, and blocking."""
-    reason = peers.mpi.allreduce(_obstacle(peers, device, node), MPI.MAX) or _connect(peers, device)
-    peers.obstacles["nccl"] = reason
-    if reason and peers.routes.forced == "nccl":
-        raise BadValue(f"DISTGPU_ROUTE=nccl, but {reason}")
+def start_nccl(peers: Peers, node: MPI.Intracomm) -> str:
+    """Give `peers` this transport, or return why not. Collective, and blocking."""
+    return peers.mpi.allreduce(_obstacle(peers, node), MPI.MAX) or _connect(peers)
 
 
 def try_across_nodes(peers: Peers) -> None:
     """Connect where only the doubt about the network stands in the way. Collective, and blocking."""
     if peers.obstacles["nccl"] == _ACROSS_NODES:
-        peers.obstacles["nccl"] = _connect(peers, peers.device)
+        peers.obstacles["nccl"] = _connect(peers)
 
 
-def _connect(peers: Peers, device: Device) -> str:
+def _connect(peers: Peers) -> str:
     """Give `peers` a group that no other communicator uses, or return why not."""
-    mpi, library = peers.mpi, device.nccl()
+    mpi, library = peers.mpi, peers.device.nccl()
     if (group := _groups.reuse(peers)) is not None:
-        peers.transports.append(NcclTransport(peers, group, device))
+        peers.transports.append(NcclTransport(peers, group))
         return ""
     if crowded := _groups.crowded(peers, "nccl"):
         return crowded
@@ -141,7 +138,7 @@ def _connect(peers: Peers, device: Device) -> str:
     try:
         if isinstance(identifier := mpi.bcast(identifier), Error):
             raise identifier
-        with device.stream() as stream:
+        with peers.device.stream() as stream:
             group = library.Group(peers.size, identifier, peers.rank)
             group.probe(stream)
     except Error as error:
@@ -151,5 +148,5 @@ def _connect(peers: Peers, device: Device) -> str:
             group.abort()
         return str(failure)
     _groups.add(peers, group)
-    peers.transports.append(NcclTransport(peers, group, device))
+    peers.transports.append(NcclTransport(peers, group))
     return ""

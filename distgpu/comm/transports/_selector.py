@@ -6,6 +6,7 @@ import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from distgpu._errors import BadValue
 from distgpu.backends import BYTE, HOST, Stream
 from distgpu.comm._mpi import LARGEST_COUNT, MPI
 from distgpu.comm.transports._mpi import MpiTransport
@@ -24,8 +25,10 @@ if TYPE_CHECKING:
 def start_transports(peers: Peers, node: MPI.Intracomm) -> None:
     """`node` has the ranks on this one's node. Collective, and blocking."""
     peers.transports += [MpiTransport(peers, True), MpiTransport(peers, False), StagingTransport(peers)]
-    start_shared(peers, node)
-    start_nccl(peers, peers.device, node)
+    for route, start in (("shared", start_shared), ("nccl", start_nccl)):
+        obstacle = peers.obstacles[route] = start(peers, node)
+        if obstacle and peers.routes.forced == route:
+            raise BadValue(f"DISTGPU_ROUTE={route}, but {obstacle}")
 
 
 class Link:

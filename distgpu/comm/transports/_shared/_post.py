@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from distgpu.backends import Stream
 from distgpu.comm._mpi import MPI
 from distgpu.comm.control._board import COUNTERS
 from distgpu.comm.control._objects import allgathering
@@ -14,17 +13,9 @@ from distgpu.comm.transports._shared._block import AWAITED_POST, POST_BYTES
 from distgpu.comm.transports._shared._node import Node
 from distgpu.comm.transports._shared._waiting import SIGNATURE as _WAITING
 from distgpu.comm.transports._shared._waiting import waiting_step
-from distgpu.plan import Bound, Entry, Launch, Mode, Need, Region, Step
+from distgpu.plan import Entry, Launch, Mode, Need, Queued, Region, Step
 
 _HEAD_BYTES = 2048
-
-
-class _Announce(Step):
-    def __init__(self, post: Post) -> None:
-        self._post = post
-
-    def run(self, bound: Bound, stream: Stream) -> None:
-        self._post.announce()
 
 
 class _Filling(Launch):
@@ -103,7 +94,7 @@ class Post:
             ]
         kind = _Filling if phases and node.spins else Launch
         launch = kind(entry, *shape, *node.arguments(), 0, 0, *arguments, writes=writes)
-        return [launch, _Announce(self)] if eager and phases & self.SIGNAL else [launch]
+        return [launch, Queued(lambda _: self.announce())] if eager and phases & self.SIGNAL else [launch]
 
 
 class PostOffice:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from distgpu._errors import BadValue, Error
+from distgpu._errors import Error
 from distgpu.backends import HOST, copy_to
 from distgpu.comm._mpi import MPI
 from distgpu.comm.control._board import Board, open_board
@@ -33,14 +33,8 @@ _PATIENCE = {"c": 100_000, "cu": 200}
 """A polled kernel's looks at a flag: some tens of microseconds."""
 
 
-def start_shared(peers: Peers, node: MPI.Intracomm) -> None:
-    """Give `peers` the board and this transport, or the reason why it has none. Collective, and blocking."""
-    reason = peers.obstacles["shared"] = _start(peers, node)
-    if reason and peers.routes.forced == "shared":
-        raise BadValue(f"DISTGPU_ROUTE=shared, but {reason}")
-
-
-def _start(peers: Peers, node: MPI.Intracomm) -> str:
+def start_shared(peers: Peers, node: MPI.Intracomm) -> str:
+    """Give `peers` the board and this transport, or return why not. Collective, and blocking."""
     forced, device = peers.routes.forced, peers.device
     if not peers.routes.shared_memory:
         return "DISTGPU_SHARED=0"
