@@ -37,29 +37,16 @@ _COMPARISONS = {
 }
 _LOGICAL = {"logical_and": "&&", "logical_or": "||", "logical_xor": "!="}
 
-_OWN = {name: name for name in ("exp", "expm1", "log", "log1p", "sin", "cos")} | {"arctan2": "atan2"}
-_VENDORS = {
-    **{name: name for name in ("sqrt", "cbrt", "floor", "ceil", "trunc", "rint", "fabs", "copysign", "fmod")},
-    **{
-        name: name
-        for name in ("tan", "sinh", "cosh", "tanh", "exp2", "log2", "log10", "hypot", "erf", "erfc")
-    },
-} | {
-    "arcsin": "asin",
-    "arccos": "acos",
-    "arctan": "atan",
-    "fmax": "fmax",
-    "fmin": "fmin",
-    "absolute": "fabs",
-    "power": "pow",
-}
-_IN_DOUBLE = {
-    "arcsinh": "asinh",
-    "arccosh": "acosh",
-    "arctanh": "atanh",
-    "gamma": "tgamma",
-    "lgamma": "lgamma",
-}
+_OWN = ("exp", "expm1", "log", "log1p", "sin", "cos", "arctan2")
+_VENDORS = (
+    *("sqrt", "cbrt", "floor", "ceil", "trunc", "rint", "fabs", "absolute", "copysign", "fmod"),
+    *("tan", "sinh", "cosh", "tanh", "arcsin", "arccos", "arctan", "exp2", "log2", "log10", "hypot", "power"),
+    *("erf", "erfc", "fmax", "fmin"),
+)
+_IN_DOUBLE = ("arcsinh", "arccosh", "arctanh", "gamma", "lgamma")
+_RENAMED = {"absolute": "fabs", "power": "pow", "gamma": "tgamma"}
+IN_C = {name: _RENAMED.get(name, name.replace("arc", "a")) for name in (*_OWN, *_VENDORS, *_IN_DOUBLE)}
+"""What C calls each of them."""
 
 _SAME = {"positive": "{0}", "conjugate": "{0}"}
 _ORDERED = {
@@ -144,10 +131,10 @@ def _template(name: str, x: Scalar, count: int) -> str | None:
         return template and (template if name.startswith("is") else f"(({{T}}){template})")
     single, listed = x.dtype.itemsize < 8, ", ".join(f"{{{at}}}" for at in range(count))
     if name in _OWN:
-        return f"dg_{_OWN[name]}{'f' * single}({listed})"
+        return f"dg_{IN_C[name]}{'f' * single}({listed})"
     if name in _VENDORS:
-        return f"{_VENDORS[name]}f({listed})" if single else f"({_VENDORS[name]})({listed})"
-    return f"(({{T}})({_IN_DOUBLE[name]})((double){{0}}))" if name in _IN_DOUBLE else _FLOATS.get(name)
+        return f"{IN_C[name]}f({listed})" if single else f"({IN_C[name]})({listed})"
+    return f"(({{T}})({IN_C[name]})((double){{0}}))" if name in _IN_DOUBLE else _FLOATS.get(name)
 
 
 def _compare_integers(name: str, a: Scalar, b: Scalar) -> Scalar:
@@ -168,14 +155,10 @@ def _compare_integers(name: str, a: Scalar, b: Scalar) -> Scalar:
 
 
 def _by_products(writer: Writer, base: Scalar, exponent: int) -> Scalar:
+    if exponent == 0:
+        return cast(constant(1), base.dtype)
     if exponent < 2:
-        return (
-            base
-            if exponent > 0
-            else ufunc(writer, "reciprocal", base)
-            if exponent
-            else cast(constant(1), base.dtype)
-        )
+        return base if exponent == 1 else ufunc(writer, "reciprocal", base)
     base = writer.keep(base)
     square = ufunc(writer, "square", _by_products(writer, base, exponent // 2))
     return ufunc(writer, "multiply", square, base) if exponent % 2 else square

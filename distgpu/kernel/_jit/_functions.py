@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import cmath
+import functools
 import inspect
 import math
 import operator
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from distgpu.kernel._jit._arithmetic import operate, part, ufunc
+from distgpu.kernel._jit._arithmetic import IN_C, operate, part, ufunc
 from distgpu.kernel._jit._values import (
     COMPLEX,
     FLOAT,
@@ -35,26 +36,9 @@ from distgpu.kernel._jit._values import (
 from distgpu.kernel._jit._writer import Writer
 from distgpu.kernel._operators import computable
 
-_BINARY = ("atan2", "hypot", "copysign", "fmod", "pow")
-_MATH = (
-    *(
-        "sqrt",
-        "cbrt",
-        "exp",
-        "exp2",
-        "expm1",
-        "log",
-        "log2",
-        "log10",
-        "log1p",
-        "erf",
-        "erfc",
-        "gamma",
-        "lgamma",
-    ),
-    *("sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh"),
-    *("fabs", "isnan", "isinf", "isfinite", *_BINARY),
-)
+_MATH = {c: name for name, c in IN_C.items() if hasattr(math, c) and name != "absolute"}
+_MATH |= {name: name for name in ("gamma", "isnan", "isinf", "isfinite")}
+"""The ufunc for each function of `math`, most of which have C's names."""
 
 
 def number(value: Value) -> Scalar:
@@ -94,7 +78,8 @@ def _python(x: Scalar) -> Scalar:
 
 def _math(name: str) -> Callable[..., Scalar]:
     """These convert their arguments to Python's floats."""
-    count, known = 1 + (name in _BINARY), "power" if name == "pow" else re.sub("^a", "arc", name)
+    known = _MATH[name]
+    count = getattr(np, known, np.exp).nin
 
     def call(writer: Writer, *arguments: Scalar) -> Scalar:
         floats = [cast(x, FLOAT, True) for x in arguments]
@@ -131,10 +116,8 @@ def _extreme(name: str, compare: Callable[..., Any]) -> Callable[..., Value]:
 
 
 def _sum(writer: Writer, terms: Value) -> Scalar:
-    total = constant(0)
-    for term in _items(terms):
-        total = operate(writer, "add", operator.add, total, number(term))
-    return total
+    add = functools.partial(operate, writer, "add", operator.add)
+    return functools.reduce(add, map(number, _items(terms)), constant(0))
 
 
 def _items(value: Value) -> tuple[Value, ...]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import itertools
 import sys
 import types
 from collections.abc import Callable, Sequence
@@ -50,13 +49,8 @@ class Jit(Kernel):
         self.name = self.__name__ = function.__name__
         self._python, self.__doc__, self.__module__ = function, function.__doc__, function.__module__
         parameters = list(inspect.signature(function, follow_wrapped=False).parameters.values())
-        self._axes = len(
-            list(
-                itertools.takewhile(
-                    bool, (x.name == index for x, index in zip(parameters, INDICES, strict=False))
-                )
-            )
-        )
+        names = tuple(x.name for x in parameters)
+        self._axes = sum(names[:count] == INDICES[:count] for count in (1, 2, 3))
         with compile_errors(self.name):
             self._function = Function(function)
         with compile_errors(self.name, self._function.place(self._function.node)):

@@ -269,13 +269,10 @@ class Statements(Expressions):
             raise Refusal("the step of a range must not be zero")
         name, counter = node.target.id, self.writer.name(node.target.id)
         up, down = f"{counter} < {stop.code}", f"{counter} > {stop.code}"
-        going = (
-            f"{step.code} > 0 ? {up} : {step.code} < 0 && {down}"
-            if step.constant is None
-            else up
-            if step.constant > 0
-            else down
-        )
+        if step.constant is None:
+            going = f"{step.code} > 0 ? {up} : {step.code} < 0 && {down}"
+        else:
+            going = up if step.constant > 0 else down
         self.writer.variables[counter] = "int64_t"
 
         def begin(end: Exit) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import types
 from collections.abc import Iterator, Sequence
@@ -104,9 +105,7 @@ def compile_errors(name: str, place: str = "") -> Iterator[None]:
 def _give(writer: Writer, paths: Sequence[tuple[Block, Any]]) -> tuple[tuple[DType, ...], bool]:
     """End each path with its result. Returns their dtypes, and whether they are a tuple."""
     results = [names[RESULT] for _, names in paths if names[RESULT] != Static(None)]
-    form = results[0] if results else Group(())
-    for result in results:
-        form = either(form, result)
+    form = functools.reduce(either, results) if results else Group(())
     is_tuple = isinstance(form, Group)
     dtypes = tuple(number(item).dtype for item in (form.items if is_tuple else [form]))
     for block, names in paths:

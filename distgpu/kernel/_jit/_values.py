@@ -214,6 +214,7 @@ def either(one: Value, other: Value) -> Value:
         return other
     if isinstance(one, Group) and isinstance(other, Group) and len(one.items) == len(other.items):
         return Group(tuple(map(either, one.items, other.items)), one.fields)
+    cure = ""
     if isinstance(one, Scalar) and isinstance(other, Scalar):
         if one.weak and other.weak:
             return Scalar("?", np.result_type(one.dtype, other.dtype), True)
@@ -221,9 +222,5 @@ def either(one: Value, other: Value) -> Value:
             return Scalar("?", meeting(one, other.dtype) if one.weak else meeting(other, one.dtype))
         if one.dtype == other.dtype:
             return Scalar("?", one.dtype)
-    cure = (
-        f": convert one, as with np.{other.dtype}(...)"
-        if isinstance(one, Scalar) and isinstance(other, Scalar)
-        else ""
-    )
+        cure = f": convert one, as with np.{other.dtype}(...)"
     return Unusable(f"is {describe(one)} on one path and {describe(other)} on another{cure}")

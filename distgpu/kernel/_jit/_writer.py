@@ -5,6 +5,7 @@ Each assignment has a variable of its own. Where paths meet, each copies its val
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -87,10 +88,7 @@ class Writer:
 
     def merge(self, paths: Sequence[tuple[Block, Value]], stem: str) -> Value:
         """The value after paths have met, each of which ends with a block."""
-        form = paths[0][1]
-        for _, value in paths[1:]:
-            form = either(form, value)
-        target = self.room_for(form, stem)
+        target = self.room_for(functools.reduce(either, (value for _, value in paths)), stem)
         for block, value in paths:
             with self.into(block):
                 self.move(target, value)
