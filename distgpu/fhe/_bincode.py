@@ -77,7 +77,7 @@ def parsing(what: str) -> Iterator[None]:
     """What would be a bad argument is, in stored bytes, a format error."""
     try:
         yield
-    except BadValue as error:
+    except (BadType, BadValue) as error:
         raise FormatError(f"cannot read {what}: {error}") from None
 
 

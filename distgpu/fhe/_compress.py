@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from distgpu._arguments import expect
-from distgpu._errors import BadType, BadValue
+from distgpu._errors import BadType, BadValue, named
+from distgpu.array import store
 from distgpu.backends import Buffer, Device, Stream, assign, copy_to, dense, ordered, to_numpy, view
 from distgpu.comm import Communicator, allgather_objects, collective, collectively_if_checked, device_of
 from distgpu.fhe._ciphertext import Ciphertext, Item, checked_item, same_keys, view_blocks
@@ -73,10 +74,8 @@ def compress_blocks(comm: Communicator, key: CompressionKey, blocks: Any, *, mes
         if words.device is not given.device:
             words = copy_to(given.device, words)
         if given.library is not words.library:
-            result = given.library.empty(given.device, words.shape, WORD)
-            with ordered(result, words) as stream:
-                assign(stream, result, words)
-            words = result
+            computed, words = words, given.library.empty(given.device, words.shape, WORD)
+            store(words, computed)
     return given.library.answer(words, device_of(comm))
 
 
@@ -103,10 +102,8 @@ def _compressible(number: int, item: Ciphertext, key: CompressionKey) -> Buffer:
         raise BadValue(f"item {number} has degree {degree}, so its carries may not be empty: propagate them")
     if (level := max(item.noise_levels, default=0)) > 1:
         raise BadValue(f"item {number} has noise level {level}, above 1: bootstrap it first")
-    try:
+    with named(f"item {number}"):
         return view_blocks(item.blocks, key._form.n)
-    except BadValue as error:
-        raise BadValue(f"item {number}: {error}") from None
 
 
 def _joined(stack: ExitStack, device: Device, parts: Sequence[Buffer], n: int) -> tuple[Stream, Buffer]:

@@ -8,7 +8,7 @@ import re
 import struct
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from distgpu._errors import BadValue, as_path
@@ -75,16 +75,11 @@ def contents_of(source: Source, holds: str, *, bincode: bool = False) -> Content
 
 def holdings(path: Path) -> Any:
     """What a regular file's header says that it holds, or None."""
-    try:
-        with open(path, "rb") as file:
-            magic, _, header_bytes, _, _ = _PREFIX.unpack(file.read(_PREFIX.size))
-            return (
-                json.loads(file.read(min(header_bytes, _LONGEST_HEADER)))["holds"]
-                if magic == _MAGIC
-                else None
-            )
-    except (OSError, struct.error, *_BAD_JSON):
-        return None
+    with suppress(OSError, struct.error, *_BAD_JSON), open(path, "rb") as file:
+        magic, _, header_bytes, _, _ = _PREFIX.unpack(file.read(_PREFIX.size))
+        if magic == _MAGIC:
+            return json.loads(file.read(min(header_bytes, _LONGEST_HEADER)))["holds"]
+    return None
 
 
 def _unframed(source: Source, prefix: bytes, holds: str) -> Contents:

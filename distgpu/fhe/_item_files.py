@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from distgpu._arguments import integer
-from distgpu._errors import BadType, BadValue
+from distgpu._errors import BadValue
 from distgpu.backends import to_numpy
 from distgpu.comm import Communicator, allgather_objects, collectively
 from distgpu.fhe import _container
@@ -68,12 +68,9 @@ def load_items(comm: Communicator, path: _container.Path) -> list[Ciphertext]:
         parsing(source.path),
     ):
         contents = _container.contents_of(source, _HOLDS)
-        try:
-            count = integer(contents.header.get("items"), "the item count", 0, 1 << 40)
-            n = integer(contents.header.get("n"), "n", 1, 1 << 20)
-            message, carry = check_moduli(*map(contents.header.get, _FORM[1:]))
-        except BadType as error:
-            raise BadValue(str(error)) from None
+        count = integer(contents.header.get("items"), "the item count", 0, 1 << 40)
+        n = integer(contents.header.get("n"), "n", 1, 1 << 20)
+        message, carry = check_moduli(*map(contents.header.get, _FORM[1:]))
         table = np.frombuffer(contents.body.bytes(12 * count), "<u4").reshape(-1, 3).tolist()
         if any(tag >= len(KINDS) for tag, _, _ in table):
             raise BadValue("an item is of an unknown kind")

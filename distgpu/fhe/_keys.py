@@ -6,7 +6,8 @@ import dataclasses
 import functools
 import hashlib
 import math
-from typing import Any, Self, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,15 +21,14 @@ from distgpu.fhe._keyswitch import Keyswitch
 from distgpu.fhe._parameters import Packing, Parameters
 from distgpu.fhe._rotation import Rotation
 
+Prepared = TypeVar("Prepared")
+
 
 def stored_parameters(header: dict[str, Any]) -> Parameters:
     stored = header.get("parameters")
     if not isinstance(stored, dict) or {*stored} != {field.name for field in dataclasses.fields(Parameters)}:
         raise BadValue("its header has no complete parameters")
-    try:
-        return Parameters(**stored)
-    except BadType as error:
-        raise BadValue(str(error)) from None
+    return Parameters(**stored)
 
 
 def _own_copy(words: Any, shape: tuple[int, ...]) -> NDArray[np.uint64]:
@@ -41,11 +41,18 @@ def _own_copy(words: Any, shape: tuple[int, ...]) -> NDArray[np.uint64]:
     return array.copy()
 
 
-class _PublicKey:
+class _PublicKey(Generic[Prepared]):
+    _prepare: Callable[[Device, Any, NDArray[np.uint64]], Prepared]
+
     def _fill(self, form: Any, words: NDArray[np.uint64], key_id: str | None) -> None:
         words.flags.writeable = False
         self._form, self.words, self.key_id = form, words, key_id
-        self._prepared: dict[Device, Any] = {}
+        self._prepared: dict[Device, Prepared] = {}
+
+    def _on(self, device: Device) -> Prepared:
+        if device not in self._prepared:
+            self._prepared[device] = self._prepare(device, self._form, self.words)
+        return self._prepared[device]
 
     @classmethod
     def _of(cls, form: Any, words: NDArray[np.uint64], key_id: str | None) -> Self:
@@ -68,22 +75,18 @@ class _PublicKey:
         return digest.hexdigest()[:16]
 
 
-class CompressionKey(_PublicKey):
+class CompressionKey(_PublicKey[Keyswitch]):
     """The packing keyswitch key: `words` is `(n, packing_ks_level, kc + 1, Nc)` uint64.
 
     Its first use on a device prepares a copy there, which stays for as long as the key does.
     """
 
     _form: Packing
+    _prepare = Keyswitch
 
     def __init__(self, params: Parameters, words: Any) -> None:
         expect("params", params, Parameters)
         self._fill(params._packing, _own_copy(words, params._packing.key_shape), None)
-
-    def _on(self, device: Device) -> Keyswitch:
-        if device not in self._prepared:
-            self._prepared[device] = Keyswitch(device, self._form, self.words)
-        return self._prepared[device]  # type: ignore[no-any-return]
 
     def to_bytes(self) -> bytes:
         """The plain bincode of tfhe-rs's `CompressionKey`."""
@@ -92,8 +95,9 @@ class CompressionKey(_PublicKey):
     @classmethod
     def from_bytes(cls, data: Any) -> Self:
         """The inverse of `to_bytes`. Anything else raises `FormatError`."""
+        reader = _bincode.Reader(data)
         with _bincode.parsing("the compression key"):
-            packing, words = _bincode.parse_key(_bincode.Reader(data))
+            packing, words = _bincode.parse_key(reader)
         return cls._of(packing, words.copy(), None)
 
     def save(self, path: _container.Path) -> None:
@@ -108,7 +112,7 @@ class CompressionKey(_PublicKey):
             return cls._of(packing, words.copy(), contents.key_id)
 
 
-class DecompressionKey(_PublicKey):
+class DecompressionKey(_PublicKey[Rotation]):
     """The blind rotation key, as coefficients: `words` is `(nc, br_level, k + 1, k + 1, N)` uint64, or with a
     grouping factor g, `(nc / g, 2^g, br_level, k + 1, k + 1, N)`.
 
@@ -116,6 +120,7 @@ class DecompressionKey(_PublicKey):
     """
 
     _form: Parameters
+    _prepare = Rotation
 
     def __init__(self, params: Parameters, words: Any) -> None:
         expect("params", params, Parameters)
@@ -124,11 +129,6 @@ class DecompressionKey(_PublicKey):
     @property
     def params(self) -> Parameters:
         return self._form
-
-    def _on(self, device: Device) -> Rotation:
-        if device not in self._prepared:
-            self._prepared[device] = Rotation(device, self._form, self.words)
-        return self._prepared[device]  # type: ignore[no-any-return]
 
     def save(self, path: _container.Path) -> None:
         """Write a versioned file with a checksum. Not collective."""

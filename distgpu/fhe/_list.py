@@ -93,8 +93,9 @@ class CompressedList:
     @classmethod
     def from_bytes(cls, data: Any) -> Self:
         """The inverse of `to_bytes`. Anything else raises `FormatError`."""
+        reader = _bincode.Reader(data)
         with _bincode.parsing("the compressed list"):
-            return cls._of(*_bincode.parse_list(_bincode.Reader(data)), None)
+            return cls._of(*_bincode.parse_list(reader), None)
 
     def save(self, path: _container.Path) -> None:
         """Write a versioned file with a checksum. Not collective."""

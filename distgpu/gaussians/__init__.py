@@ -5,7 +5,7 @@ from distgpu.gaussians._files._origin import Origin, as_point
 from distgpu.gaussians._files._write import base_colours, check_output, omitted_fields
 from distgpu.gaussians._gaussians import Gaussians, row_starts
 from distgpu.gaussians._grow import grow
-from distgpu.gaussians._noise import ADD_NOISE, NUMBERS
+from distgpu.gaussians._noise import ADD_NOISE, noise_numbers
 from distgpu.gaussians._rebalance import rebalance
 from distgpu.gaussians._relocate import relocate
 from distgpu.gaussians._relocation import relocation

@@ -23,7 +23,7 @@ from distgpu.comm import (
 )
 from distgpu.gaussians import _files
 from distgpu.gaussians._grow import grow
-from distgpu.gaussians._noise import ADD_NOISE, NUMBERS
+from distgpu.gaussians._noise import ADD_NOISE, NUMBERS, noise_numbers
 from distgpu.gaussians._rebalance import Renewed, rebalance
 from distgpu.gaussians._relocate import Moves, relocate
 from distgpu.gaussians._scene import MAIN, Scene
@@ -48,7 +48,6 @@ class Gaussians:
 
     @collective
     def _adopt(self, comm: Communicator, arrays: dict[str, Any], origin: _files.Origin | None = None) -> None:
-        peers_of(comm).check_open()
         with collectively(comm, "Gaussians") as facts:
             scene = Scene(arrays)
             facts.update(scene.facts(comm))
@@ -76,11 +75,10 @@ class Gaussians:
     @classmethod
     def _from_host(cls, comm: Communicator, arrays: dict[str, Any], origin: _files.Origin | None) -> Self:
         with collectively(comm, "load"):
-            if not device_of(
-                comm
-            ).is_host:  # There they lie already, in the byte order that they were saved in.
+            # On the host they lie already, in the byte order that they were saved in.
+            if not (device := device_of(comm)).is_host:
                 for name in arrays:
-                    arrays[name] = as_array(device_of(comm), arrays[name])
+                    arrays[name] = as_array(device, arrays[name])
         return cls._of(comm, arrays, origin)
 
     @classmethod
@@ -192,7 +190,6 @@ class Gaussians:
 
     @collective
     def _relocate(self, *, step: int, seed: int, min_opacity: float, reset: Iterable[str]) -> Moves:
-        peers_of(self.comm).check_open()
         return relocate(self.comm, self._arrays, self.first, step, seed, min_opacity, reset)
 
     def _noise_for_graph(self, values: dict[str, Any]) -> Invocation:
@@ -219,10 +216,7 @@ class Gaussians:
         """
         arrays = [self._arrays[name] for name in MAIN]
         with collectively_if_checked(self.comm, "add_noise") as facts:
-            for (name, check), value in zip(
-                NUMBERS.items(), (scale, step, seed, opacity_k, opacity_t), strict=True
-            ):
-                facts[name] = check(value)
+            facts.update(noise_numbers(scale, step, seed, opacity_k, opacity_t))
             # Now, so that a bad field or a failure to compile reaches every rank.
             if self.comm.size > 1 and (error := stage(ADD_NOISE, None, "run", (), arrays)[0].error):
                 raise error
@@ -237,7 +231,6 @@ class Gaussians:
         Fields in `reset` are 0 on the copies. The arrays are replaced, and the old ones left as they were.
         Returns each local row's former global index, as int64; a copy has its donor's.
         """
-        peers_of(self.comm).check_open()
         renewed = grow(self.comm, self._arrays, self.first, count, step, seed, min_opacity, reset)
         return self._renew(renewed, row_starts(self.comm, renewed.former.shape[0]))
 
@@ -247,7 +240,6 @@ class Gaussians:
 
         Replaces the arrays, unless the shares are even already. Returns each local row's global index.
         """
-        peers_of(self.comm).check_open()
         renewed = rebalance(self.comm, self._arrays, self._starts)
         return self._renew(renewed, even_starts(self.count, self.comm.size))
 

@@ -38,5 +38,11 @@ NUMBERS: dict[str, Callable[[Any], Any]] = {
 }
 """The kernel's scalars after the first row's global index, each with its check."""
 
+
+def noise_numbers(*values: Any) -> dict[str, Any]:
+    """The values of `NUMBERS`, checked."""
+    return {name: check(value) for (name, check), value in zip(NUMBERS.items(), values, strict=True)}
+
+
 ADD_NOISE = Operation("add_noise", _prepare, PlanCache(16), agrees=lambda *_: False)
 """Its arrays are the main fields. It neither waits nor talks to another rank."""

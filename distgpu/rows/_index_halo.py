@@ -31,7 +31,6 @@ class IndexHalo(Unpicklable):
 
     @collective
     def __init__(self, comm: Communicator, owned: int, indices: Any) -> None:
-        peers_of(comm).check_open()
         device = device_of(comm)
         with collectively(comm, "IndexHalo", route=peers_of(comm).route(device)):
             if isinstance(owned, bool):

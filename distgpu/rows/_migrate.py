@@ -7,13 +7,13 @@ from typing import Any
 
 from distgpu._errors import BadValue, named
 from distgpu.backends import dense, ordered, view
-from distgpu.comm import Communicator, collective, collectively_if_checked, peers_of
+from distgpu.comm import Communicator, collective, collectively_if_checked, device_of, peers_of
 from distgpu.plan import Plan, fixed
 from distgpu.rows._buckets import group_by_interval
 from distgpu.rows._copy import Rows, row_bytes
 from distgpu.rows._deliveries import Deliveries
 from distgpu.rows._indices import as_indices
-from distgpu.rows._row_fields import answers, describe, row_fields
+from distgpu.rows._row_fields import describe, row_fields
 
 
 @collective
@@ -23,7 +23,6 @@ def migrate(comm: Communicator, destination: Any, *fields: Any) -> Any:
     `destination` is `(n,)` integers, and each field `(n, ...)` of any dtype. The arrivals are in order of
     source rank, then of row. One field gives one new array, and several a tuple.
     """
-    peers_of(comm).check_open()
     with ExitStack() as stack:
         with collectively_if_checked(comm, "migrate") as facts, named("migrate"):
             if len(shape := view(destination).shape) != 1:
@@ -49,4 +48,5 @@ def migrate(comm: Communicator, destination: Any, *fields: Any) -> Any:
             )
             bound = plan.bind()
         plan.execute(bound, stream)
-    return answers(comm, given, results)
+    answers = [x.library.answer(result, device_of(comm)) for x, result in zip(given, results, strict=True)]
+    return tuple(answers) if len(answers) > 1 else answers[0]

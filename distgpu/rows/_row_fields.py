@@ -1,4 +1,4 @@
-"""The user's arrays of rows, for index halos and migration: checking them, and answering in kind."""
+"""The user's arrays of rows, checked for index halos and migration."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 from distgpu._errors import BadType, BadValue
 from distgpu.array import DistArray
 from distgpu.backends import Buffer, Shape, as_dtype, check_in_place, refuse_gradients, view
-from distgpu.comm import Communicator, device_of
 from distgpu.kernel import warn_of_other_cuts
 
 
@@ -39,11 +38,3 @@ def check_one_device(fields: Sequence[Buffer]) -> None:
 def describe(fields: Sequence[Buffer]) -> str:
     """What the ranks' fields must have in common, such as `float32[3], int64[]`."""
     return ", ".join(f"{as_dtype(field.dtype)}{list(field.shape[1:])}" for field in fields)
-
-
-def answers(comm: Communicator, given: Sequence[Buffer], results: Sequence[Buffer]) -> Any:
-    """Each result in the kind of its input: one array, or a tuple of several."""
-    arrays = tuple(
-        x.library.answer(result, device_of(comm)) for x, result in zip(given, results, strict=True)
-    )
-    return arrays if len(arrays) > 1 else arrays[0]

@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+import numpy as np
+
 from distgpu._errors import BadType
 from distgpu.backends import Device, DType, number_kind
-from distgpu.kernel import Kernel
+from distgpu.kernel import Kernel, c_name, computable
 from distgpu.plan import Region, Step
 from distgpu.rows._buckets import sort_order
 
@@ -19,14 +21,6 @@ _ARITHMETIC = {
     "dg_bfloat16": ("float", "dg_from_bfloat16", "dg_to_bfloat16"),
     "bool": ("int64_t", "", "0 != "),
     **{f"uint{bits}_t": (f"uint{bits}_t", "", "") for bits in (8, 16, 32, 64)},
-}
-_FLOATS = {
-    "float16": "dg_float16",
-    "bfloat16": "dg_bfloat16",
-    "float32": "float",
-    "float64": "double",
-    "complex64": "float",
-    "complex128": "double",
 }
 
 
@@ -50,9 +44,10 @@ def element_of(dtype: DType) -> tuple[str, int]:
     kind = number_kind(dtype)
     if kind in ("i", "u", "b"):
         return "bool" if kind == "b" else f"uint{8 * dtype.itemsize}_t", dtype.itemsize
-    if dtype.name not in _FLOATS:
+    if not computable(dtype):
         raise BadType(f"cannot add values of dtype {dtype}")
-    return _FLOATS[dtype.name], dtype.itemsize // (2 if kind == "c" else 1)
+    part = np.dtype(f"f{dtype.itemsize // 2}") if kind == "c" else dtype
+    return c_name(part), part.itemsize
 
 
 def add_rows(

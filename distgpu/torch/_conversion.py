@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from distgpu._errors import BadType, BadValue
-from distgpu.backends import HOST, TORCH, assign, copy_to, ordered, view
+from distgpu.array import store
+from distgpu.backends import HOST, TORCH, copy_to, view
 from distgpu.comm import Communicator, collectively
 from distgpu.gaussians import Gaussians, Origin
 from distgpu.torch._model import FIELD_NAMES, Model, Optimizers, Params, state_field
@@ -139,6 +140,5 @@ def _tensor(array: Any) -> torch.Tensor:
     if not (source.device.dialect == "cu" and torch.cuda.is_available()) and not source.device.is_host:
         source = copy_to(HOST, source)
     tensor = TORCH.empty(source.device, source.shape, source.dtype)
-    with ordered(tensor, source) as stream:
-        assign(stream, tensor, source)
+    store(tensor, source)
     return tensor.owner

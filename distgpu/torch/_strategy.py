@@ -12,7 +12,7 @@ import torch
 from distgpu._errors import BadValue
 from distgpu.backends import Device, view
 from distgpu.comm import Communicator, collectively, collectively_if_checked, even_starts, init, peers_of
-from distgpu.gaussians import ADD_NOISE, NUMBERS, Scene, grow, rebalance, relocate, row_starts
+from distgpu.gaussians import ADD_NOISE, Scene, grow, noise_numbers, rebalance, relocate, row_starts
 from distgpu.plan import run
 from distgpu.torch._model import Model, Optimizers, Params, check_optimizers, main_fields
 from distgpu.torch._process_group import check_same_world
@@ -155,8 +155,7 @@ class MCMCStrategy(_Base):  # type: ignore[misc]
                 f"this rank's rows went from {stop - first} to {scene.count} outside the strategy: "
                 "call check_sanity on every rank after such a change"
             )
-        values = scale, step, self.seed, self.noise_opacity_k, self.noise_opacity_t
-        numbers = [check(value) for check, value in zip(NUMBERS.values(), values, strict=True)]
+        numbers = noise_numbers(scale, step, self.seed, self.noise_opacity_k, self.noise_opacity_t).values()
         run(ADD_NOISE, None, (), [field.owner for field in scene.main], (first, *numbers))
 
     def _survey(self, params: Params, optimizers: Optimizers, scene: Any) -> tuple[Communicator, Model]:

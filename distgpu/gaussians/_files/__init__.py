@@ -4,15 +4,3 @@ from distgpu.gaussians._files._checkpoint import read_checkpoint, write_checkpoi
 from distgpu.gaussians._files._origin import Origin, as_point
 from distgpu.gaussians._files._read import read_scene
 from distgpu.gaussians._files._write import base_colours, check_output, omitted_fields, write_scene
-
-__all__ = [
-    "Origin",
-    "as_point",
-    "base_colours",
-    "check_output",
-    "omitted_fields",
-    "read_checkpoint",
-    "read_scene",
-    "write_checkpoint",
-    "write_scene",
-]

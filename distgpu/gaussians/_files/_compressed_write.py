@@ -14,7 +14,7 @@ from distgpu.gaussians._files._compressed_read import CHUNK_ROWS, COLOUR, POSITI
 from distgpu.gaussians._files._fields import FLOAT32, Field
 from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._ply_header import Element, compose_header
-from distgpu.gaussians._files._quantised import Visible, level_of
+from distgpu.gaussians._files._quantised import Visible, level_of, opacity_levels
 from distgpu.gaussians._files._share import Encoded, Share
 
 # As in SuperSplat and gsplat: one vanishing scale must not use up the levels of its whole chunk.
@@ -106,7 +106,7 @@ def _words(rows: Visible, limits: NDArray[Any]) -> NDArray[Any]:
         _packed(t[:, :3], _POSITION_BITS),
         left_out.astype(np.uint32) << 30 | _packed(kept, (10, 10, 10)),
         _packed(t[:, 3:6], (11, 10, 11)),
-        _packed(t[:, 6:], (8, 8, 8)) << 8 | rows.opacity_levels(),
+        _packed(t[:, 6:], (8, 8, 8)) << 8 | opacity_levels(rows.logits),
     ]
     return np.stack(words, axis=1).astype("<u4")
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from distgpu._errors import BadValue
 from distgpu.comm import Communicator, collectively
-from distgpu.files import Source, warn_of_name
+from distgpu.files import Source
 from distgpu.gaussians._files._compressed_write import chunk_bounds, encode_compressed
 from distgpu.gaussians._files._fields import Arrays, Field
 from distgpu.gaussians._files._origin import Origin
@@ -31,13 +31,6 @@ class Format(NamedTuple):
     """Among those."""
 
 
-def _plain(comm: Communicator, save: Save) -> Encoded:
-    with collectively(comm, "save"):
-        encoded = encode_plain(save.share, save.standard, save.extra, save.origin)
-        warn_of_name(save.path, "a PLY scene", ".ply")
-    return encoded
-
-
 def _compressed(comm: Communicator, save: Save) -> Encoded:
     bounds = chunk_bounds(comm, save.share, save.layout)
     if not save.sorted:
@@ -49,7 +42,7 @@ def _compressed(comm: Communicator, save: Save) -> Encoded:
 FORMATS = {
     ".compressed.ply": Format(read_ply, _compressed, False),
     ".splat": Format(read_splat, encode_splat, False, ("shN",)),
-    ".ply": Format(read_ply, _plain, True),
+    ".ply": Format(read_ply, encode_plain, True),
 }
 
 

@@ -62,16 +62,13 @@ class Visible:
         with np.errstate(invalid="ignore"):  # Widening a signalling NaN.
             wide = [rows[field.name].astype(np.float64) for field in MAIN_FIELDS]
             sh0 = rows["sh0"][:, 0].astype(np.float64) if "sh0" in rows else np.zeros_like(wide[0])
-        self.means, self.log_scales, self._quats, self._logits = wide
+        self.means, self.log_scales, self._quats, self.logits = wide
         as_rgb = RGB[0] in rows
         self.colours = rgb_colours(rows) if as_rgb else np.where(np.isnan(sh0), 0, sh0) * _SH_DEGREE_0 + 0.5
         sound = np.isfinite(self.means).all(axis=1) & np.isfinite(self._quats).all(axis=1)
-        broken = ~(sound & (self.log_scales < np.inf).all(axis=1)) | np.isnan(self._logits)
+        broken = ~(sound & (self.log_scales < np.inf).all(axis=1)) | np.isnan(self.logits)
         self.means[broken] = self.log_scales[broken] = self.colours[broken] = np.nan
-        self._quats[broken], self._logits[broken] = 0, -np.inf
-
-    def opacity_levels(self) -> NDArray[np.uint32]:
-        return opacity_levels(self._logits)
+        self._quats[broken], self.logits[broken] = 0, -np.inf
 
     def unit_quats(self) -> NDArray[np.float64]:
         w, x, y, z = self._quats.T

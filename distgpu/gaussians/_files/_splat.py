@@ -15,7 +15,7 @@ from distgpu.files import Part, Source
 from distgpu.gaussians._files._fields import FLOAT32, MAIN_FIELDS, SH0, Arrays, Field, allocate, sh_rest
 from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._pieces import read_records
-from distgpu.gaussians._files._quantised import Visible, level_of, logit_of, sh0_of
+from distgpu.gaussians._files._quantised import Visible, level_of, logit_of, opacity_levels, sh0_of
 from distgpu.gaussians._files._share import Encoded, Save, Share
 from distgpu.kernel import Kernel
 
@@ -61,7 +61,7 @@ def _parts(device: Device, share: Share, layout: list[Field]) -> Iterator[Part]:
         records["mean"] = np.nan_to_num(visible.means)
         records["scale"] = np.nan_to_num(_scales(device, visible.log_scales, to_log=False))
         records["rgba"][:, :3] = level_of(visible.colours, 8)
-        records["rgba"][:, 3] = visible.opacity_levels()
+        records["rgba"][:, 3] = opacity_levels(visible.logits)
         records["quat"] = np.minimum(np.floor(128 * visible.unit_quats() + 128.5), 255)
         yield rows.start * _ROW.itemsize, records
 
