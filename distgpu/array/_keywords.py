@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from distgpu.array._layout import Layout
 from distgpu.backends import Shape
 from distgpu.comm import even_counts
 
-_KEYWORDS = ("grid", "cuts", "like", "halo", "periodic")
+_KEYWORDS = ("grid", "cuts", "like", "coarsen", "halo", "periodic")
 
 
 def is_sequence(value: Any) -> bool:
@@ -76,20 +76,50 @@ def _factorings(number: int, parts: int) -> Iterator[Shape]:
             yield from ((first, *rest) for rest in _factorings(number // first, parts - 1))
 
 
-def least_surface(shape: Shape, ranks: int) -> Shape:
-    """The grid whose cuts have the least area. Ties go to the first axes, whose faces are contiguous."""
+def least_surface(shape: Shape, ranks: int, fixed: Mapping[int, int] | None = None) -> Shape:
+    """The grid whose cuts have the least area. Ties go to the first axes, whose faces are contiguous.
+
+    `fixed` has the counts of some axes, but not of all. Their product divides `ranks`.
+    """
+    fixed = fixed or {}
     faces = [math.prod(shape[:axis] + shape[axis + 1 :]) for axis in range(len(shape))]
+
+    def filled(free: Iterator[int]) -> Shape:
+        return tuple(fixed.get(axis) or next(free) for axis in range(len(shape)))
 
     def cost(grid: Shape) -> tuple[int, int]:
         busy = math.prod(min(count, max(length, 1)) for count, length in zip(grid, shape, strict=True))
         return -busy, sum((count - 1) * face for count, face in zip(grid, faces, strict=True))
 
-    return min(_factorings(ranks, len(shape)), key=cost)
+    factorings = _factorings(ranks // math.prod(fixed.values()), len(shape) - len(fixed))
+    return min((filled(iter(free)) for free in factorings), key=cost)
 
 
-def _aligned_cut(length: int, other: Sequence[int]) -> tuple[int, ...]:
-    """Blocks that start where the other's do, as far as `length` reaches."""
-    starts = [min(start, length) for start in itertools.accumulate(other[:-1], initial=0)]
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _resolve_auto(shape: Shape, ranks: int, grid: Any, cuts: Sequence[Sequence[int] | None]) -> Shape:
+    """`grid` with a count for each "auto". An axis with cuts has one rank for each block."""
+    fixed = {}
+    for axis, (count, cut) in enumerate(zip(per_axis(grid, len(shape), "grid"), cuts, strict=True)):
+        if not _is_auto(count):
+            fixed[axis] = integer(count, 'an entry of grid other than "auto"', 1)
+        elif cut:
+            fixed[axis] = len(cut)
+    if len(fixed) == len(shape):
+        return tuple(fixed.values())
+    if ranks % (taken := math.prod(fixed.values())):
+        raise BadValue(
+            f"the grid {tuple(fixed.get(axis, 'auto') for axis in range(len(shape)))} needs a multiple of "
+            f"{taken} ranks, and the communicator has {ranks}"
+        )
+    return least_surface(shape, ranks, fixed)
+
+
+def _aligned_cut(length: int, other: Sequence[int], factor: int) -> tuple[int, ...]:
+    """Cell n goes with the other's cell `factor * n`, and any beyond those go to the last block."""
+    starts = [min(-(-start // factor), length) for start in itertools.accumulate(other[:-1], initial=0)]
     return tuple(stop - start for start, stop in itertools.pairwise([*starts, length]))
 
 
@@ -118,8 +148,8 @@ def _cuts(shape: Shape, ranks: int, grid: Any, cuts: Any) -> tuple[tuple[int, ..
         grid = [1 if cut is None else len(cut) for cut in given]
     elif grid is None:
         grid = (ranks,) + (1,) * (len(shape) - 1)
-    elif isinstance(grid, str) and grid == "auto":
-        grid = least_surface(shape, ranks)
+    elif _is_auto(grid) or is_sequence(grid):
+        grid = _resolve_auto(shape, ranks, grid, given)
     counts = as_grid(grid, len(shape), ranks)
     for axis, (cut, count) in enumerate(zip(given, counts, strict=True)):
         if cut is not None and len(cut) != count:
@@ -127,14 +157,26 @@ def _cuts(shape: Shape, ranks: int, grid: Any, cuts: Any) -> tuple[tuple[int, ..
     return tuple(cut or even_counts(n, count) for cut, n, count in zip(given, shape, counts, strict=True))
 
 
-def _cuts_like(shape: Shape, ranks: int, like: Any) -> tuple[tuple[int, ...], ...]:
+def _cuts_like(shape: Shape, ranks: int, like: Any, coarsen: Any) -> tuple[tuple[int, ...], ...]:
     other = getattr(like, "_layout", None)
     if not isinstance(other, Layout):
         raise BadType(f"like must be a DistArray, not {type(like).__name__}")
     if len(other.shape) != len(shape):
         raise BadValue(f"like has the shape {other.shape}, whose axes do not match those of {shape}")
     as_grid(other.grid, len(shape), ranks)
-    return tuple(map(_aligned_cut, shape, other.cuts))
+    factors = [
+        integer(factor, "coarsen", 1)
+        for factor in per_axis(1 if coarsen is None else coarsen, len(shape), "coarsen")
+    ]
+    for axis, (length, fine, factor) in enumerate(zip(shape, other.shape, factors, strict=True)):
+        # One more or fewer, for vertices over cells and the reverse.
+        least, most = max(fine // factor - 1, 0), -(-fine // factor) + 1
+        if factor > 1 and not least <= length <= most:
+            raise BadValue(
+                f"axis {axis} of like has {fine} cells, so coarsened by {factor} it has {least} to {most}, "
+                f"not {length}: give the coarse shape, and coarsen 1 for an axis that keeps its length"
+            )
+    return tuple(map(_aligned_cut, shape, other.cuts, factors))
 
 
 def make_layout(shape: Shape, rank: int, ranks: int, keywords: dict[str, Any]) -> Layout:
@@ -142,11 +184,13 @@ def make_layout(shape: Shape, rank: int, ranks: int, keywords: dict[str, Any]) -
         raise BadType(f"{min(unknown)!r} is not a layout keyword; those are {', '.join(_KEYWORDS)}")
     if not shape:
         raise BadValue("a distributed array needs at least one axis")
-    grid, cuts, like = keywords.get("grid"), keywords.get("cuts"), keywords.get("like")
+    grid, cuts, like, coarsen = map(keywords.get, ("grid", "cuts", "like", "coarsen"))
+    if like is None and coarsen is not None:
+        raise BadValue("coarsen needs like=, the finer array that this one lies over")
     if like is not None and (grid is not None or cuts is not None):
         raise BadValue("like gives the grid and the cuts, so leave those out")
     return Layout(
-        _cuts(shape, ranks, grid, cuts) if like is None else _cuts_like(shape, ranks, like),
+        _cuts(shape, ranks, grid, cuts) if like is None else _cuts_like(shape, ranks, like, coarsen),
         as_widths(keywords.get("halo", 0), len(shape)),
         as_periodic(keywords.get("periodic", False), len(shape)),
         rank,

@@ -1,11 +1,13 @@
 """The layout keywords, and what an array says about its layout."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import distgpu as dg
-from distgpu.array._keywords import least_surface
-from tests.array.samples import assert_identical, block_slices, random_layout, random_shape
+from distgpu.array._keywords import least_surface, make_layout
+from tests.array.samples import assert_identical, block_slices, random_cuts, random_layout, random_shape
 
 pytestmark = pytest.mark.mpi
 
@@ -37,6 +39,23 @@ def test_the_automatic_grid_has_the_least_surface(shape, ranks, grid):
 
 def test_grid_auto_cuts_the_long_axis(comm):
     assert dg.zeros(comm, (4, 500), "f4", grid="auto").grid == (1, comm.size)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("shape", "ranks", "layout", "grid"),
+    [
+        ((64, 64, 64), 8, {"grid": (1, "auto", "auto")}, (1, 4, 2)),
+        ((64, 64, 64), 8, {"grid": ("auto", 1, 2)}, (4, 1, 2)),
+        ((64, 64, 64), 8, {"grid": ["auto"] * 3}, (2, 2, 2)),
+        ((999, 20, 30), 12, {"grid": (2, "auto", "auto")}, (2, 2, 3)),
+        ((9, 1, 5), 4, {"grid": (1, "auto", "auto")}, (1, 1, 4)),
+        ((5,), 3, {"grid": ("auto",)}, (3,)),
+        ((99, 4), 6, {"grid": "auto", "cuts": [None, [1, 0, 3]]}, (2, 3)),
+    ],
+)
+def test_automatic_axes_share_the_ranks_that_the_others_leave(shape, ranks, layout, grid):
+    assert make_layout(shape, 0, ranks, layout).grid == grid
 
 
 def test_cuts_alone_give_the_grid(comm):
@@ -75,6 +94,50 @@ def test_like_lines_staggered_blocks_up(comm, difference):
     b = dg.zeros(comm, (4, 8 + difference), "f8", like=a)
     assert (b.grid, b.shape, b.halo) == (a.grid, (4, 8 + difference), ((0, 0), (0, 0)))
     assert b.offset == (0, min(a.offset[1], 8 + difference))
+
+
+def test_a_coarse_cell_lies_with_the_first_fine_cell_under_it(comm):
+    rng = np.random.default_rng(3)
+    for _ in range(30):
+        shape = random_shape(rng)
+        fine = dg.zeros(comm, shape, **random_layout(rng, shape, comm.size))
+        factors = rng.integers(1, 5, len(shape))
+        coarse = dg.zeros(comm, -(-np.array(shape) // factors), like=fine, coarsen=factors)
+        for over, under, factor in zip(coarse.cuts, fine.cuts, factors, strict=True):
+            blocks = np.arange(len(under))
+            assert np.repeat(blocks, over).tolist() == np.repeat(blocks, under)[::factor].tolist()
+
+
+@pytest.mark.parametrize(
+    ("extra", "coarse_extra", "width", "restriction", "prolongation"),
+    [
+        (0, 0, 1, (0, 1), lambda i: (i // 2, i // 2 + 2 * (i % 2) - 1)),
+        (1, 1, 1, (-1, 0, 1), lambda i: (i // 2, (i + 1) // 2)),
+        (0, 0, 1, (-1, 0, 1), lambda i: (i // 2, (i + 1) // 2)),
+        (1, 0, 2, (0, 1, 2), lambda i: ((i - 1) // 2, i // 2)),
+    ],
+    ids=["cells", "vertices", "periodic vertices", "inner vertices"],
+)
+def test_the_documented_ghost_cells_hold_all_that_a_transfer_reads(
+    comm, extra, coarse_extra, width, restriction, prolongation
+):
+    rng = np.random.default_rng(4)
+
+    def numbered(length, **layout):
+        """What a kernel would find at a global index, where each cell holds its own index plus 1."""
+        a = dg.distribute(comm, np.arange(1.0, length + 1), root=None, periodic=True, **layout)
+        with dg.Halo(a) as halo:
+            halo.exchange()
+        return a, dict(enumerate(dg.to_numpy(a.padded), a.offset[0] - layout["halo"]))
+
+    for m in (1, 2, 3, 7):
+        n = 2 * m + extra
+        fine, below = numbered(n, cuts=random_cuts(rng, [n], [comm.size]), halo=width)
+        coarse, above = numbered(m + coarse_extra, like=fine, coarsen=2, halo=1)
+        for cell, step in itertools.product(range(coarse.size)[coarse.slices[0]], restriction):
+            assert below[2 * cell + step] == (2 * cell + step) % n + 1
+        for cell in itertools.chain(*map(prolongation, range(n)[fine.slices[0]])):
+            assert above[cell] == cell % coarse.size + 1
 
 
 def test_zeros_like_keeps_the_whole_layout(comm):
@@ -149,12 +212,19 @@ def test_owner_refuses_bad_indices(comm, indices, message):
 
 
 def test_bad_layouts_are_refused_on_every_rank(comm):
-    other, n = dg.zeros(comm, 5, "f4"), comm.size
+    other, fine, n = dg.zeros(comm, 5, "f4"), dg.zeros(comm, (18, 4), "f4"), comm.size
     for layout, kind, message in [
         ({"grid": (n + 1, 1)}, ValueError, f"needs {n + 1} ranks, and the communicator has {n}"),
         ({"grid": (n,)}, ValueError, "has 1 entries, and the array has 2 axes"),
         ({"grid": (-n, -1)}, ValueError, "at least 1"),
         ({"grid": "best"}, ValueError, "number of ranks along each"),
+        ({"grid": (n + 1, "auto")}, ValueError, f"multiple of {n + 1} ranks, and the communicator has {n}"),
+        ({"grid": (1, "best")}, TypeError, "other than .auto. must be an integer, not 'best'"),
+        ({"coarsen": 2}, ValueError, "coarsen needs like="),
+        ({"like": fine, "coarsen": 0}, ValueError, "coarsen must be at least 1"),
+        ({"like": fine, "coarsen": 2.0}, TypeError, "coarsen must be an integer"),
+        ({"like": fine, "coarsen": (2,)}, ValueError, "has 1 entries"),
+        ({"like": fine, "coarsen": 2}, ValueError, "axis 1 of like has 4 cells.* 1 to 3, not 4"),
         ({"cuts": [[1] * n, None]}, ValueError, f"add up to {n}, and its length is 9"),
         ({"cuts": [[9] + [0] * n, None], "grid": (n, 1)}, ValueError, f"{n + 1} blocks along axis 0"),
         ({"cuts": [9, 4]}, TypeError, "list of block lengths"),
