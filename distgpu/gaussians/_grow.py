@@ -9,12 +9,13 @@ from typing import Any
 from distgpu._errors import BadValue
 from distgpu.comm import Communicator, collectively_if_checked, even_share
 from distgpu.gaussians._arguments import draw_settings, whole
-from distgpu.gaussians._draws import Draws, Keys
+from distgpu.gaussians._draws import Draws
 from distgpu.gaussians._expand import expand
 from distgpu.gaussians._pass import Pass
 from distgpu.gaussians._rebalance import Renewed, unmoved
-from distgpu.gaussians._weights import Weights, summing
+from distgpu.gaussians._weights import Weights
 from distgpu.plan import Plan, fixed
+from distgpu.random import summing
 from distgpu.rows import INDEX, OFFSET
 
 # `ends` is the running sum of the rows' draws. `origins` gets the old row of each new one, and `sources`
@@ -70,7 +71,7 @@ def grow(
             if not count:
                 return unmoved(stream, scene, arrays, first)
             mine = even_share(count, comm.rank, comm.size)
-            draws = Draws(comm, weights, Keys(seed, step, mine.start), len(mine))
+            draws = Draws(comm, weights, seed, step, mine.start, len(mine))
         draws.tally()
         if not draws.length:
             raise BadValue(

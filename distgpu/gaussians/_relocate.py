@@ -14,7 +14,7 @@ from distgpu._errors import BadValue
 from distgpu.backends import BYTE, Stream, has_gaps, mark_written
 from distgpu.comm import Communicator, collectively_if_checked
 from distgpu.gaussians._arguments import draw_settings
-from distgpu.gaussians._draws import Draws, Keys
+from distgpu.gaussians._draws import Draws
 from distgpu.gaussians._pass import Pass
 from distgpu.gaussians._scene import Scene
 from distgpu.gaussians._weights import Weights
@@ -62,7 +62,7 @@ def relocate(
             scene, stream, device = weights.scene, weights.stream, weights.scene.device
             kept, reset = scene.sort_fields(reset)
             _check_apart(scene, kept, reset)
-            draws = Draws(comm, weights, Keys(seed, step, first), None)
+            draws = Draws(comm, weights, seed, step, first, None)
             SPLIT_DONORS.load(device)
             rows_entry(device)
             facts.update(scene.facts(comm), step=step, seed=seed, min_opacity=min_opacity, reset=reset)

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
-
-from distgpu.backends import HOST, Buffer, Device
+from distgpu.backends import Buffer
 from distgpu.gaussians._pass import TILE, Pass
 from distgpu.gaussians._scene import MAIN, Scene
-from distgpu.plan import Plan, argument
-from distgpu.rows import INDEX, running_sum
+from distgpu.random import summing
+from distgpu.rows import INDEX
 
 WEIGH = Pass(
     "weigh",
@@ -41,19 +38,12 @@ LIST_ROWS = Pass(
 )
 
 
-@functools.lru_cache(maxsize=16)
-def summing(device: Device, count: int) -> Plan:
-    """The running sum, in place, of the int64 at an address."""
-    values = argument(count, INDEX)
-    return Plan(device, [values], running_sum(device, values))
-
-
 class Weights:
     """This rank's rows laid along a line, each as long as its weight.
 
-    It has the addresses of each row's word, of the running sums of their tiles (`ends`), of each row's count
-    of `draws`, and of three `totals`: the length, the dead rows and the broken ones. Work goes on `stream`,
-    which is current until `stack` closes.
+    It has the addresses of each row's word, of the running sums of their tiles (`ends`), and of each row's
+    count of `draws`. Its three `totals` are the length, the dead rows and the broken ones. Work goes on
+    `stream`, which is current until `stack` closes.
     """
 
     def __init__(self, stack: ExitStack, arrays: Mapping[str, Any], min_opacity: float) -> None:
@@ -65,27 +55,19 @@ class Weights:
         parts = (tiles * TILE // 2, -(-3 * tiles // 8) * 8, count)
         self._memory = scene.vector(sum(parts) + 3, INDEX)
         offsets = itertools.accumulate(parts, initial=0)
-        self.words, self.ends, self.draws, self.totals = [self._memory.address + 8 * at for at in offsets]
+        self.words, self.ends, self.draws, totals = [self._memory.address + 8 * at for at in offsets]
+        self.totals = self._memory.restride((3,), offset=totals - self._memory.address)
         if count:
             WEIGH(stream, count, *scene.addresses(MAIN), min_opacity, self.words, self.draws)
             SUM_TILES(stream, tiles, self.words, count, self.ends, tiles)
             summing(scene.device, 3 * tiles).run(stream, self.ends)
-            TOTALS(stream, 3, self.ends, tiles, self.totals)
+            TOTALS(stream, 3, self.ends, tiles, totals)
         else:
-            stream.zero(self.totals, 24)
+            stream.zero(totals, 24)
         LIST_ROWS.load(scene.device)
         # The other fields are checked while the device is at work.
         if scene.include(arrays):
             stack.enter_context(scene.ordered())
-
-    def read(self, address: int, count: int) -> list[int]:
-        """Waits for the device."""
-        found = np.empty(count, INDEX)
-        self.stream.copy(HOST.address(found), address, found.nbytes)
-        self.stream.synchronize()
-        for check in self.scene.device.checks:
-            check()
-        return found.tolist()
 
     def list_rows(self, rows: Buffer, broken: bool) -> None:
         """The local indices of the dead rows, or of the broken ones among them."""

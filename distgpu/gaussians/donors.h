@@ -6,9 +6,7 @@
 #define DG_GAUSSIANS_DONORS_H
 
 #include "gaussians/row.h"
-#include "rows/search.h"
-#include "kernel/atomics.h"
-#include "kernel/philox.h"
+#include "random/sampler.h"
 
 #define DG_WEIGHT 0x01ffffffu
 #define DG_DEAD 0x40000000u
@@ -40,18 +38,6 @@ DG_FN uint32_t dg_dead_rows(const uint32_t* words) {
     uint32_t bits = 0;
     for (int32_t k = 0; k < DG_TILE; k++) bits |= (uint32_t)((words[k] & DG_DEAD) != 0) << k;
     return bits;
-}
-
-/* A point on the line of all ranks' weights. Its key is a dead row's global index, or the number of a new row. */
-DG_FN int64_t dg_draw(uint64_t seed, uint32_t step, int64_t key, bool dead, int64_t total) {
-    return (int64_t)dg_random_below(dg_philox(seed, key, step, dead ? DG_PURPOSE_RELOCATE : DG_PURPOSE_GROW), total);
-}
-
-/* Count a point for the rank where it falls, this one coming last. Or, once the cursors hold the running sum of
- * those counts, give it a place. The order within a rank's places differs from run to run, and changes no result. */
-DG_FN int64_t dg_deal(int64_t point, const int64_t* line, int64_t rank, int64_t size, int64_t* cursors, bool placing) {
-    const int64_t after = dg_interval(line, size, point) - rank - 1;
-    return atomic_add(cursors + (after < 0 ? after + size : after) * DG_STRIPES, (int64_t)(placing ? -1 : 1)) - 1;
 }
 
 /* Write a tile's rows that have `flag` into the list of all such rows. `ends` is that flag's part of the scan,

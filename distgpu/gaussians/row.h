@@ -4,10 +4,8 @@
 
 #include "kernel/elementary.h"
 
-/* The purpose word of the Philox counter. These numbers are part of what a seed means. */
-#define DG_PURPOSE_RELOCATE 0u
+/* The purpose word of the Philox counter, which is part of what a seed means. _draws.py has the others. */
 #define DG_PURPOSE_NOISE 1u
-#define DG_PURPOSE_GROW 2u
 
 #define DG_EXPONENT_BITS 0x7f800000u
 
