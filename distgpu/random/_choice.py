@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
 
@@ -136,7 +135,7 @@ def choice(weights: DistArray, count: int, *, seed: int, step: int = 0) -> DistA
         facts.update(count=count, seed=seed, step=step, route=peers_of(comm).route(block.device))
         place = INDEX, block.device, block.library
         chosen = allocate(comm, make_layout(as_shape(count), comm.rank, comm.size, {}), *place)
-        ticks = allocate(comm, dataclasses.replace(weights._layout, widths=((0, 0),)), *place)
+        ticks = allocate(comm, make_layout(weights.shape, comm.rank, comm.size, {"like": weights}), *place)
 
     # The largest weight gives a scale at which no sum overflows, and that sum then the finest such scale.
     shift = _LINE_BITS - weights.size.bit_length() - math.frexp(_largest(weights))[1]
