@@ -1,10 +1,11 @@
 """Device memory, collectives, scans and Gaussian relocation for SPMD Python over MPI.
 
-The public interface is `any`, `all` and the names in `__all__`, here and in `gaussians` and `fhe`. Importing
-the package starts no MPI, opens no device and imports no optional package.
+The public interface is `any`, `all` and the names in `__all__`, here and in `gaussians`, `fhe` and
+`random`. Importing the package starts no MPI, opens no device and imports no optional package.
 """
 
 from distgpu import _released, fhe, gaussians
+from distgpu import random as random
 from distgpu._errors import CompileError, Error, FormatError, MismatchError, Timeout
 from distgpu.array import (
     DistArray,

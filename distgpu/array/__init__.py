@@ -3,7 +3,7 @@
 from distgpu.array._create import distribute, zeros, zeros_like
 from distgpu.array._dist_array import DistArray, allocate
 from distgpu.array._flatten import block_sizes, flat_cuts, lies_flat, regroup
-from distgpu.array._keywords import least_surface, per_side
+from distgpu.array._keywords import least_surface, make_layout, per_side
 from distgpu.array._layout import Box, Layout, lengths, within
 from distgpu.array._load import load
 from distgpu.array._move import store

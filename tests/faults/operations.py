@@ -136,6 +136,8 @@ OPERATIONS = {
     "cumsum": on(line, dg.cumsum),
     "reproducible cumsum": on(line, lambda a: dg.cumsum(a, reproducible=True)),
     "flattened cumsum": on(field, dg.cumsum),
+    "random.normal": on(lambda comm: comm, lambda comm: dg.random.normal(comm, ROWS * comm.size, seed=1)),
+    "random.choice": on(line, lambda a: dg.random.choice(a, a.size, seed=1)),
     "DistArray.save": SAVE_ARRAY,
     "load": loading(SAVE_ARRAY, dg.load, "a.npy"),
     "Halo": on(padded, lambda a: dg.Halo(a).close()),
