@@ -80,4 +80,6 @@ __all__ = [
 ]
 
 _mark_calls(globals())
+_mark_calls(vars(fhe))
+_mark_calls(vars(random))
 _released.register()

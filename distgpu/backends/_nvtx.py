@@ -41,11 +41,11 @@ def mark_calls(namespace: dict[str, Any]) -> None:
     if wanted in ("0", "false", "no", "off") or not (wanted or "NVTX_INJECTION64_PATH" in os.environ):
         return
     for name in namespace["__all__"]:
-        public = namespace[name]
+        public, label = namespace[name], f"{namespace['__name__']}.{name}"
         if inspect.isfunction(public):
-            namespace[name] = _ranged(f"distgpu.{name}", public)
+            namespace[name] = _ranged(label, public)
         elif inspect.isclass(public) and not issubclass(public, Exception):
             for member in dir(public):
                 method = inspect.getattr_static(public, member)
                 if inspect.isfunction(method) and (member == "__call__" or not member.startswith("_")):
-                    setattr(public, member, _ranged(f"distgpu.{name}.{member}", method))
+                    setattr(public, member, _ranged(f"{label}.{member}", method))

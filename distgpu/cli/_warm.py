@@ -60,6 +60,13 @@ def _halos(comm: Communicator, dtypes: Sequence[DType]) -> None:
         distgpu.migrate(comm, comm.asarray(np.arange(_ROWS) % comm.size), x)
 
 
+def _random(comm: Communicator, dtypes: Sequence[DType]) -> None:
+    for dtype in dtypes:
+        if dtype.char in "fd":
+            distgpu.random.normal(comm, _ROWS, seed=0, dtype=dtype)
+            distgpu.random.choice(distgpu.random.uniform(comm, _ROWS, seed=0, dtype=dtype), _ROWS, seed=0)
+
+
 def _gaussians(comm: Communicator, dtypes: Sequence[DType]) -> None:
     geometry = (comm.ones((_ROWS, width), "float32") for width in (3, 3, 4))
     logits = comm.asarray(np.linspace(-9, 3, _ROWS, dtype="float32"))
@@ -87,6 +94,7 @@ _GROUPS: dict[str, Callable[[Communicator, Sequence[DType]], None]] = {
     "reductions": _reductions,
     "scans": _scans,
     "halos": _halos,
+    "random": _random,
     "gaussians": _gaussians,
     "fhe": _fhe,
 }

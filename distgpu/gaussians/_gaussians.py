@@ -41,12 +41,12 @@ class Gaussians:
     `keys` and indexing. No result depends on the ranks, the split or the backend.
     """
 
+    @collective
     def __init__(
         self, comm: Communicator, means: Any, log_scales: Any, quats: Any, logit_opacities: Any, **extra: Any
     ) -> None:
         self._adopt(comm, dict(zip(MAIN, (means, log_scales, quats, logit_opacities), strict=True)) | extra)
 
-    @collective
     def _adopt(self, comm: Communicator, arrays: dict[str, Any], origin: _files.Origin | None = None) -> None:
         with collectively(comm, "Gaussians") as facts:
             scene = Scene(arrays)
@@ -178,6 +178,7 @@ class Gaussians:
             joined[name] = comm.allgather(rows) if root is None else comm.gather(rows, root=root)
         return {name: joined[name] for name in self} if root in (None, comm.rank) else None
 
+    @collective
     def relocate(
         self, *, step: int, seed: int = 0, min_opacity: float = 0.005, reset: Iterable[str] = ()
     ) -> int:
@@ -188,7 +189,6 @@ class Gaussians:
         """
         return self._relocate(step=step, seed=seed, min_opacity=min_opacity, reset=reset).count
 
-    @collective
     def _relocate(self, *, step: int, seed: int, min_opacity: float, reset: Iterable[str]) -> Moves:
         return relocate(self.comm, self._arrays, self.first, step, seed, min_opacity, reset)
 

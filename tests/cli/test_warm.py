@@ -21,7 +21,7 @@ def test_a_later_job_finds_its_kernels(mpiexec, tmp_path):
 @pytest.mark.mpi
 def test_every_group_runs(comm, capsys):
     result = figures(comm, capsys, "warm")
-    assert (result["backend"], len(result["groups"])) == (comm.backend, 6)
+    assert (result["backend"], len(result["groups"])) == (comm.backend, 7)
 
 
 @pytest.mark.mpi

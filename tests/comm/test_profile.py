@@ -55,6 +55,15 @@ def test_every_kind_of_call_has_a_row_and_a_slice_on_each_ranks_track(comm, shar
 
 
 @pytest.mark.mpi
+def test_rows_have_the_names_that_the_user_called(comm):
+    fields = [comm.ones((2, width), "float32") for width in (3, 3, 4)]
+    with dg.profile(comm) as profile:
+        dg.Gaussians(comm, *fields, comm.ones(2, "float32")).relocate(step=0)
+        dg.from_local(comm, fields[0])
+    assert {row["name"] for row in profile.rows()} == {"Gaussians", "Gaussians.relocate", "from_local"}
+
+
+@pytest.mark.mpi
 def test_the_table_names_the_rank_that_the_others_wait_for(comm):
     comm.allreduce(x := comm.ones(4))
     with dg.profile(comm) as profile:

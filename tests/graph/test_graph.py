@@ -157,7 +157,9 @@ def test_the_calls_are_ranges_on_a_profilers_timeline(mpiexec):
         x = comm.xp.ones(2)
         graph = dg.Graph(comm)
         graph.add(dg.cumsum, x, out=x)
+        dg.random.uniform(comm, 0, seed=0)
         print(graph.launch(), x)"""
     lines = mpiexec(None, "-c", script, env={"DISTGPU_NVTX": "1"}).stdout.splitlines()
     assert lines[:2] == ["distgpu.init", "end"] and lines[-1] == "1 [1. 2.]"
-    assert "distgpu.Graph.launch" in lines and 2 * lines.count("end") == len(lines) - 1
+    assert {"distgpu.Graph.launch", "distgpu.random.uniform"} <= set(lines)
+    assert 2 * lines.count("end") == len(lines) - 1
