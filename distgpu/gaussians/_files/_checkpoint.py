@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import zlib
 from collections.abc import Mapping
@@ -11,16 +10,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from distgpu._errors import BadValue, as_path
+from distgpu._errors import as_path
 from distgpu.backends import HOST, Buffer, on_host
 from distgpu.comm import Communicator, allgather_objects, broadcast_object, collectively, even_share
-from distgpu.files import SharedFile, Source, shared_file, shared_source, warn_of_name
+from distgpu.files import (
+    SharedFile,
+    Source,
+    check_same_meta,
+    dtype_to_json,
+    meta_to_json,
+    shared_file,
+    shared_source,
+    warn_of_name,
+)
 from distgpu.gaussians._files._checkpoint_header import Contents, Table, compose_head, parse_head
 from distgpu.gaussians._files._checksum import joined_crc
 from distgpu.gaussians._files._fields import Arrays
 from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._pieces import pieces
-from distgpu.gaussians._files._plain_data import dtype_to_json, to_json
 from distgpu.gaussians._files._share import FETCH_BYTES, field_buffers
 
 
@@ -37,21 +44,19 @@ def write_checkpoint(
         facts["origin"] = (origin or Origin()).point()
         buffers = field_buffers(fields)
         described = [
-            {"name": name, "dtype": dtype_to_json(buffer.dtype, name), "shape": buffer.shape[1:]}
+            {
+                "name": name,
+                "dtype": dtype_to_json(buffer.dtype, f"save_checkpoint: {name}"),
+                "shape": buffer.shape[1:],
+            }
             for name, buffer in buffers.items()
         ]
         facts["fields"] = ", ".join(sorted(f"{n} {b.dtype}{list(b.shape[1:])}" for n, b in buffers.items()))
-        try:
-            mine = to_json(meta, "meta")
-        except RecursionError:
-            raise BadValue("save_checkpoint: meta contains itself, or is nested too deeply") from None
+        mine = meta_to_json(meta, "save_checkpoint")
     described, origin, stored = broadcast_object(comm, (described, origin, mine))
     counts = allgather_objects(comm, buffers["means"].shape[0])
     with collectively(comm, "save_checkpoint"):
-        if mine is not None and json.dumps(mine, sort_keys=True) != json.dumps(stored, sort_keys=True):
-            raise BadValue(
-                "save_checkpoint: ranks disagree on meta; only rank 0's is saved, so pass None elsewhere"
-            )
+        check_same_meta(mine, stored, "save_checkpoint")
         head, contents = compose_head(sum(counts), described, origin or Origin(), stored)
         warn_of_name(path, "a distgpu checkpoint", ".ckpt")
 

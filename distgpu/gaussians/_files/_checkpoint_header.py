@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from distgpu.files import Source
+from distgpu.files import Source, dtype_from_json, from_json
 from distgpu.gaussians._files._fields import MAIN_FIELDS
 from distgpu.gaussians._files._origin import Origin
-from distgpu.gaussians._files._plain_data import dtype_from_json, from_json
 from distgpu.gaussians._files._recognise import CHECKPOINT_MAGIC
 
 VERSION = 1

@@ -5,6 +5,7 @@ What JSON lacks is an object with the single key `$tuple`, `$dict`, `$float`, `$
 
 from __future__ import annotations
 
+import json
 import math
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
@@ -12,12 +13,25 @@ from typing import Any
 
 import numpy as np
 
-from distgpu._errors import BadType
-from distgpu.files import describe, described
+from distgpu._errors import BadType, BadValue
+from distgpu.files._stored_dtypes import describe, described
+
+
+def meta_to_json(meta: Any, call: str) -> Any:
+    try:
+        return to_json(meta, f"{call}: meta")
+    except RecursionError:
+        raise BadValue(f"{call}: meta contains itself, or is nested too deeply") from None
+
+
+def check_same_meta(mine: Any, stored: Any, call: str) -> None:
+    """Both come from `meta_to_json`, and `stored` is rank 0's."""
+    if mine is not None and json.dumps(mine, sort_keys=True) != json.dumps(stored, sort_keys=True):
+        raise BadValue(f"{call}: ranks disagree on meta; only rank 0's is saved, so pass None elsewhere")
 
 
 def to_json(value: Any, where: str) -> Any:
-    """What `json.dumps` takes. `where` is the value's name in an error."""
+    """What `json.dumps` takes. `where` is the call and the value's name, for an error."""
     if isinstance(value, np.ndarray | np.generic) and not isinstance(value, np.ma.MaskedArray):
         array = np.asarray(value)
         parts = [dtype_to_json(array.dtype, where), array.shape, b64encode(array.tobytes()).decode()]
@@ -36,7 +50,7 @@ def to_json(value: Any, where: str) -> Any:
         is_object = all(isinstance(key, str) and not key.startswith("$") for key, _ in pairs)
         return dict(pairs) if is_object else {"$dict": pairs}
     raise BadType(
-        f"save_checkpoint: {where} is a {type(value).__name__}; convert it to numbers, strings, bytes,"
+        f"{where} is a {type(value).__name__}; convert it to numbers, strings, bytes,"
         " lists, tuples, dicts or NumPy arrays"
     )
 
@@ -64,11 +78,11 @@ def from_json(value: Any) -> Any:
 
 
 def dtype_to_json(dtype: np.dtype[Any], where: str) -> Any:
-    return to_json(describe(dtype, f"save_checkpoint: {where}"), where)
+    return to_json(describe(dtype, where), where)
 
 
 def dtype_from_json(value: Any) -> np.dtype[Any]:
     dtype = described(from_json(value))
     if dtype.hasobject or dtype.shape or not dtype.itemsize:
-        raise ValueError(f"no array of a checkpoint has dtype {dtype}")
+        raise ValueError(f"no stored array has dtype {dtype}")
     return dtype
