@@ -1,29 +1,113 @@
-"""Reading a `DistArray` from a file."""
+"""Reading a `DistArray` from a file, whose format is known by its contents."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from distgpu._arguments import expect
+from distgpu._errors import BadType, BadValue, FormatError
 from distgpu.array._dist_array import DistArray, allocate
+from distgpu.array._hdf5_read import is_hdf5, open_hdf5
 from distgpu.array._keywords import make_layout
+from distgpu.array._layout import lengths
+from distgpu.array._move import store
+from distgpu.array._npy_header import MAGIC
 from distgpu.array._npy_read import NpyFile
+from distgpu.array._stored_array import StoredArray
 from distgpu.backends import as_dtype
 from distgpu.comm import Communicator, check_communicator, collective, collectively, device_of
-from distgpu.files import shared_source
+from distgpu.files import Source, shared_source
+from distgpu.plan import OWNED
+
+_OTHER_FORMATS = {
+    b"PK": "; it is a zip archive such as .npz, so unpack it first",
+    b"CDF": "; it is netCDF-3, which `nccopy -k nc4` converts",
+    b"\x1f\x8b": "; it is compressed with gzip, so unpack it first",
+    b"<?xml": "; if it is the index of a series, name a step's file, as `Series.paths` lists them",
+}
 
 
 @collective
-def load(comm: Communicator, path: str | os.PathLike[str], **layout: Any) -> DistArray:
-    """Read a .npy file of any memory and byte order, each rank its own block. Collective.
+def load(
+    comm: Communicator,
+    path: str | os.PathLike[str],
+    *,
+    name: str | None = None,
+    out: DistArray | None = None,
+    **layout: Any,
+) -> DistArray:
+    """Read a .npy file, or the array `name` of an HDF5 or netCDF-4 file, each rank its own block. Collective.
 
-    Ghost cells are zero. The layout keywords are `grid`, `cuts`, `like`, `halo` and `periodic`.
+    `name` may be left out if there is only one. The result takes the layout keywords of `zeros`, and its
+    ghost cells are zero. Or it is `out`, which has the file's shape and dtype, and keeps its ghost cells.
     """
     check_communicator(comm, "load")
-    with shared_source(comm, "load", path) as source, collectively(comm, "load") as facts:
-        file = NpyFile(source)
-        cells = make_layout(file.shape, comm.rank, comm.size, layout)
+    with (
+        shared_source(comm, "load", path) as source,
+        collectively(comm, "load", name=name, out=out is not None) as facts,
+        open_array(source, name) as stored,
+    ):
+        dtype, device = as_dtype(stored.dtype), device_of(comm)
+        if out is None:
+            cells = make_layout(stored.shape, comm.rank, comm.size, layout)
+            result = allocate(comm, cells, dtype, device, device.library)
+            block = result._buffer
+        else:
+            _check_out(comm, out, stored, layout)
+            # A fault can show as late as the last byte, and `out` must then be as it was.
+            result, cells = out, out._layout
+            block = out._buffer.device.empty(lengths(cells.box), dtype)
         facts.update(cells.facts())
-        result = allocate(comm, cells, as_dtype(file.dtype), device_of(comm), device_of(comm).library)
-        file.read(cells.box, result._buffer)
+        stored.read(cells.box, block)
+    if out is not None:
+        if block.size:
+            store(out._buffer, block)
+        if out._ghosts:
+            out._ghosts.wrote(OWNED)
     return result
+
+
+def _check_out(comm: Communicator, out: DistArray, stored: StoredArray, layout: dict[str, Any]) -> None:
+    expect("load: out", out, DistArray)
+    if layout:
+        raise BadValue(f"load: out gives the layout, so leave out {', '.join(layout)}")
+    if out.comm is not comm:
+        raise BadValue("load: out belongs to another communicator")
+    if out.shape != stored.shape:
+        raise BadValue(f"load: out has the shape {out.shape}, and the array in the file {stored.shape}")
+    if out.dtype != (dtype := as_dtype(stored.dtype)):
+        raise BadType(f"load: out has dtype {out.dtype}, and the array in the file {dtype}")
+    if not out._buffer.writable:
+        raise BadValue("load: out is read-only")
+
+
+@collective
+def load_meta(comm: Communicator, path: str | os.PathLike[str]) -> Any:
+    """The `meta` that `save` or `Series.write` was given, on every rank. Collective."""
+    check_communicator(comm, "load_meta")
+    with shared_source(comm, "load_meta", path) as source, collectively(comm, "load_meta"):
+        if not is_hdf5(source):
+            raise source.error("it is not an HDF5 file from dg.save, so it has no meta")
+        with open_hdf5(source) as file:
+            return file.meta()
+
+
+@contextmanager
+def open_array(source: Source, name: str | None) -> Iterator[StoredArray]:
+    """Not collective."""
+    if name is not None:
+        expect("name", name, str)
+    front = source.read(0, len(MAGIC))
+    if front == MAGIC:
+        if name is not None:
+            raise BadValue(f"{source.path} is a .npy file, whose one array has no name: leave out {name!r}")
+        yield NpyFile(source)
+    elif is_hdf5(source):
+        with open_hdf5(source) as file:
+            yield file.array(name)
+    else:
+        hint = next((hint for start, hint in _OTHER_FORMATS.items() if front.startswith(start)), "")
+        raise FormatError(f"{source.path} is not a .npy file, nor HDF5 or netCDF-4{hint}")

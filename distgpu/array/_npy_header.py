@@ -11,8 +11,8 @@ from distgpu._errors import FormatError
 from distgpu.backends import DType, Shape, as_dtype
 from distgpu.files import Source, describe, described, map_types, unstorable
 
-_MAGIC = b"\x93NUMPY"
-_VERSION_END = len(_MAGIC) + 2
+MAGIC = b"\x93NUMPY"
+_VERSION_END = len(MAGIC) + 2
 _VERSIONS = {b"\1\0": (2, "latin1"), b"\2\0": (4, "latin1"), b"\3\0": (4, "utf8")}
 """The size of the length field, and the text's encoding."""
 
@@ -57,20 +57,19 @@ def encode_header(shape: Shape, dtype: DType) -> bytes:
     version = b"\3\0" if not text.isascii() else b"\2\0" if len(text) > 65000 else b"\1\0"
     field, encoding = _VERSIONS[version]
     body = text.encode(encoding)
-    body += b" " * (-(len(_MAGIC + version + body) + field + 1) % 64) + b"\n"
+    body += b" " * (-(len(MAGIC + version + body) + field + 1) % 64) + b"\n"
     try:
         _parsed(body, encoding, len(body))
     except ValueError:
         raise unstorable(dtype, "save: the array") from None
-    return _MAGIC + version + len(body).to_bytes(field, "little") + body
+    return MAGIC + version + len(body).to_bytes(field, "little") + body
 
 
 def read_header(source: Source) -> Header:
     path, front = source.path, source.read(0, _VERSION_END + 4)
-    if not front.startswith(_MAGIC):
-        hint = "; it is a zip archive such as .npz, so unpack it first" if front.startswith(b"PK") else ""
-        raise FormatError(f"{path} is not a .npy file{hint}")
-    version = front[len(_MAGIC) : _VERSION_END]
+    if not front.startswith(MAGIC):
+        raise FormatError(f"{path} is not a .npy file")
+    version = front[len(MAGIC) : _VERSION_END]
     if len(version) == 2 and version not in _VERSIONS:
         raise FormatError(f"{path} has the unknown .npy version {version[0]}.{version[1]}")
     field, encoding = _VERSIONS.get(version, (2, ""))

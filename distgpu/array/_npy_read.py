@@ -1,71 +1,16 @@
-"""Reading one block of a .npy file, a piece at a time."""
+"""Reading a .npy file."""
 
 from __future__ import annotations
 
-import math
-from typing import Any
-
-from numpy.typing import NDArray
-
-from distgpu._errors import FormatError
-from distgpu.array import _runs
-from distgpu.array._layout import Box, lengths, within
-from distgpu.array._move import store
 from distgpu.array._npy_header import read_header
-from distgpu.backends import BYTE, HOST, Buffer, host_array
+from distgpu.array._stored_array import ContiguousArray
+from distgpu.array._stored_array import bytes_of as bytes_of
 from distgpu.files import Source
 
-_PAGE_BYTES = 4096
 
-
-def bytes_of(buffer: Buffer) -> NDArray[Any]:
-    """The memory of a contiguous host array."""
-    return host_array(buffer.restride((buffer.nbytes,), dtype=BYTE))
-
-
-class NpyFile:
+class NpyFile(ContiguousArray):
     """An open file whose header is sound and whose data is all there."""
 
     def __init__(self, source: Source) -> None:
-        header, path = read_header(source), source.path
-        self.path, self.shape, self.dtype = path, header.shape, header.dtype
-        self._source, self._start, self._transposed = source, header.size, header.fortran_order
-        self._stored = self.shape[::-1] if self._transposed else self.shape
-        expected = math.prod(self.shape) * self.dtype.itemsize
-        found = source.size - self._start
-        if found < expected:
-            raise FormatError(
-                f"{path} is truncated: {self.shape} of {self.dtype} needs {expected} bytes, found {found}"
-            )
-
-    def read(self, box: Box, target: Buffer) -> None:
-        """Fill `target`, which lies anywhere and has any strides, with the cells `box`."""
-        if not target.nbytes:
-            return
-        if self._transposed:
-            box, target = box[::-1], target.restride(target.shape[::-1], target.strides[::-1])
-        wide = self._widened(box)
-        for piece in _runs.pieces(wide, _runs.PIECE_BYTES // self.dtype.itemsize):
-            wanted = tuple(a if b is c else b for a, b, c in zip(piece, box, wide, strict=True))
-            place = target[within(wanted, box)]
-            if place.device.is_host and place.contiguous and wanted == piece and place.dtype == self.dtype:
-                self._fill(place, piece)
-            else:
-                landing = HOST.empty(lengths(piece), self.dtype)
-                self._fill(landing, piece)
-                store(place, landing[within(wanted, piece)])
-
-    def _widened(self, box: Box) -> Box:
-        """`box` with whole rows where those are shorter than the page that the system reads anyway."""
-        wide, size = list(box), self.dtype.itemsize
-        for axis in range(len(box) - 1, 0, -1):
-            size *= self._stored[axis]
-            if size <= min(_PAGE_BYTES, _runs.PIECE_BYTES):
-                wide[axis] = range(self._stored[axis])
-        return tuple(wide)
-
-    def _fill(self, target: Buffer, box: Box) -> None:
-        memory = bytes_of(target).data
-        size, offsets = _runs.runs(box, self._stored, self.dtype.itemsize)
-        for number, offset in enumerate(offsets):
-            self._source.read_into(self._start + offset, memory[number * size : (number + 1) * size])
+        header = read_header(source)
+        super().__init__(source, header.size, header.shape, header.dtype, header.fortran_order)

@@ -1,18 +1,30 @@
-"""Scan a .npy file that is too large for one rank."""
+"""Scan an array in a .npy, HDF5 or netCDF-4 file that is too large for one rank."""
 
 from __future__ import annotations
 
 import argparse
 import math
+import os
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 import distgpu
 from distgpu._errors import BadValue, named
-from distgpu.array import Box, DistArray, NpyFile, encode_header, pieces, within, write_box
-from distgpu.backends import DType, Shape
+from distgpu.array import (
+    Box,
+    DistArray,
+    NpyFile,
+    StoredArray,
+    encode_header,
+    open_array,
+    pieces,
+    within,
+    write_box,
+)
+from distgpu.backends import Shape
 from distgpu.cli._clock import Clock
 from distgpu.cli._memory import check_memory
 from distgpu.cli._output import Figures, counted, report
@@ -36,8 +48,9 @@ _ROWS_PER_RANK = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", metavar="IN", help="a .npy file of bools or numbers")
-    parser.add_argument("output", metavar="OUT", help="the .npy file to write; it may be IN")
+    parser.add_argument("input", metavar="IN", help="a .npy, HDF5 or netCDF-4 file of bools or numbers")
+    parser.add_argument("output", metavar="OUT", help="the .npy file to write; it may be IN, if that is .npy")
+    parser.add_argument("--name", help="the array to scan, if IN holds several")
     parser.add_argument("--op", choices=_FUNCTIONS, default="sum", help="the operator (default: sum)")
     parser.add_argument("--axis", type=int, metavar="A", help="the axis to scan (default: flatten the array)")
     parser.add_argument("--reverse", action="store_true", help="run from the end")
@@ -50,9 +63,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     comm = distgpu.init(args.backend)
-    with shared_source(comm, "scan", args.input, any_name=True) as source:
+    with shared_source(comm, "scan", args.input, any_name=True) as source, ExitStack() as opened:
+        with collectively(comm, "scan", name=args.name):
+            file = opened.enter_context(open_array(source, args.name))
         with collectively(comm, "scan"), named(source.path):
-            file = NpyFile(source)
+            if (
+                not isinstance(file, NpyFile)
+                and os.path.exists(args.output)
+                and os.path.samefile(args.input, args.output)
+            ):
+                raise BadValue(
+                    "the result is a .npy file, which would replace all that this one holds; name another OUT"
+                )
             shape, dtype = file.shape, supported(file.dtype)
             if not shape:
                 raise BadValue("it holds one number, with no axis to scan")
@@ -67,7 +89,7 @@ def run(args: argparse.Namespace) -> None:
 
         clock, progress = Clock(comm), _Progress(comm)
         with clock.phase("load"):
-            a = _load(distgpu.zeros(comm, shape, dtype, grid=grid), file, progress)
+            a = _load(distgpu.zeros(comm, shape, dtype, grid=grid), source.path, file, progress)
     if scan.axis is None and grid[0] == comm.size:
         a = distgpu.from_local(comm, a.local.reshape(-1))
     progress.tell("scanning")
@@ -84,7 +106,7 @@ def run(args: argparse.Namespace) -> None:
     with clock.phase("save"):
         _save(result, args.output, progress)
 
-    settings = ("input", "output", "op", "axis", "reverse", "exclusive", "reproducible")
+    settings = ("input", "name", "output", "op", "axis", "reverse", "exclusive", "reproducible")
     figures = {name: getattr(args, name) for name in settings} | {
         "shape": result.shape,
         "dtype": str(result.dtype),
@@ -113,29 +135,28 @@ class _Progress:
             print(line, file=sys.stderr, flush=True)
             self._due = time.monotonic() + _QUIET_SECONDS
 
-    def through(self, doing: str, box: Box, dtype: DType) -> Iterator[Box]:
-        """The pieces of `box`, in C order."""
+    def through(self, doing: str, box: Box, parts: Iterator[Box]) -> Iterator[Box]:
         done, size = 0, math.prod(map(len, box))
-        for piece in pieces(box, _STEP_BYTES // dtype.itemsize):
+        for piece in parts:
             yield piece
             done += math.prod(map(len, piece))
             self.tell(f"{doing}: {done / size:.0%}")
 
 
-def _load(a: DistArray, file: NpyFile, progress: _Progress) -> DistArray:
+def _load(a: DistArray, path: str, file: StoredArray, progress: _Progress) -> DistArray:
     box, block = a._layout.box, a._buffer
     with collectively(a.comm, "scan"):
-        # In the order of the file.
-        turn = -1 if file._transposed else 1
-        for piece in progress.through(f"reading {file.path}", box[::turn], a.dtype):
-            file.read(piece[::turn], block[within(piece[::turn], box)])
+        for piece in progress.through(
+            f"reading {path}", box, file.pieces(box, _STEP_BYTES // a.dtype.itemsize)
+        ):
+            file.read(piece, block[within(piece, box)])
     return a
 
 
 def _save(a: DistArray, path: str, progress: _Progress) -> None:
     box, header = a._layout.box, encode_header(a.shape, a.dtype)
     with shared_file(a.comm, path, len(header) + math.prod(a.shape) * a.dtype.itemsize) as file:
-        for piece in progress.through(f"writing {path}", box, a.dtype):
+        for piece in progress.through(f"writing {path}", box, pieces(box, _STEP_BYTES // a.dtype.itemsize)):
             write_box(file, len(header), a.shape, piece, a._buffer[within(piece, box)])
         if a.comm.rank == 0:
             file.write(0, header)
@@ -145,7 +166,8 @@ def _render(figures: Figures) -> Iterator[str]:
     words = [flag for flag in ("reverse", "exclusive") if figures[flag]] + [_FUNCTIONS[figures["op"]]]
     along = "" if figures["axis"] is None else f" along axis {figures['axis']}"
     shape = " x ".join(f"{length:,}" for length in figures["shape"])
-    what = f"the {' '.join(words)} of {figures['input']}{along}"
+    array = figures["input"] if figures["name"] is None else f"{figures['name']} in {figures['input']}"
+    what = f"the {' '.join(words)} of {array}{along}"
     yield f"Wrote {figures['output']}: {what}, {shape} {figures['dtype']}."
     times = ", ".join(f"{phase} {seconds:.3g} s" for phase, seconds in figures["seconds"].items())
     yield f"{counted(figures['ranks'], 'rank')} ({figures['backend']}): {times}."

@@ -18,6 +18,7 @@ pytestmark = [pytest.mark.mpi, pytest.mark.once, pytest.mark.filterwarnings("err
 # For each save: what it says that it writes, its own suffix, and some that it must not take quietly.
 SAVES = {
     "array": ("npy format", ".npy", [".h5", ".NPZ", ".vtk", ".npy.gz", ".ply"]),
+    "fields": ("HDF5", ".h5", [".npy", ".vti", ".xdmf"]),
     "scene": ("PLY", ".PLY", [".html", ".glb", ".npy"]),
     "checkpoint": ("checkpoint", ".ckpt", [".ply", ".splat", ".spz", ".pt"]),
     "items": ("ciphertexts", ".ct", [".npz"]),
@@ -26,14 +27,16 @@ SAVES = {
     "key": ("compression key", ".key", [".npy"]),
     "dkey": ("decompression key", ".key", [".json"]),
 }
-COLLECTIVE = list(SAVES)[:4]
+COLLECTIVE = list(SAVES)[:5]
 
 
 @pytest.fixture(scope="module")
-def saves(comm):
+def saves(comm, need):
+    need("h5py")
     g = dg.Gaussians(comm, **on_device(comm, fields_of(scene_columns(3))))
     return {
         "array": dg.zeros(comm, 7, "f4").save,
+        "fields": lambda path: dg.save(path, {"a": dg.zeros(comm, 7, "f4")}),
         "scene": g.save,
         "checkpoint": g.save_checkpoint,
         "items": lambda path: fhe.save_items(comm, path, []),
@@ -56,13 +59,13 @@ def test_only_the_name_of_another_format_warns(shared_path, tmp_path, saves, kin
 
 @pytest.mark.parametrize("kind", COLLECTIVE)
 def test_a_warning_that_is_an_error_on_any_rank_stops_all(comm, shared_path, saves, kind):
-    path = put(comm, shared_path / "a.h5", b"old")
+    path = put(comm, shared_path / "a.csv", b"old")
     with pytest.raises(UserWarning):
         saves[kind](path)
     action = "error" if comm.rank == comm.size - 1 else "ignore"
     with warnings.catch_warnings(action=action), pytest.raises((UserWarning, dg.Error), match="will hold"):
         saves[kind](path)
-    assert (os.listdir(shared_path), path.read_bytes()) == (["a.h5"], b"old")
+    assert (os.listdir(shared_path), path.read_bytes()) == (["a.csv"], b"old")
 
 
 def test_the_commands_warn_too(comm, capsys, shared_path):

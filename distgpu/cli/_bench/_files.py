@@ -1,4 +1,4 @@
-"""Loading and saving a 1 GB scene in the current folder, beside plyfile, with the peak of host memory."""
+"""Loading and saving in the current folder: a 1 GB scene beside plyfile, and an array as HDF5 beside .npy."""
 
 from __future__ import annotations
 
@@ -27,6 +27,27 @@ _ROW_BYTES = 4 * sum(len(field.properties) for field in _LAYOUT)
 
 
 def run(comm: Communicator, quick: bool) -> Iterator[Row]:
+    yield from _scene_rows(comm, quick)
+    if comm.mpi.allreduce(optional("h5py") is not None) == comm.size:
+        yield from _array_rows(comm, quick)
+
+
+def _array_rows(comm: Communicator, quick: bool) -> Iterator[Row]:
+    n = 32 if quick else 512
+    a = distgpu.zeros(comm, (n, n, n), "float32")
+    a.local = comm.asarray(np.random.default_rng(comm.rank).random(a.local.shape, np.float32))
+    with _shared_folder(comm) as folder:
+        npy, hdf5 = os.path.join(folder, "a.npy"), os.path.join(folder, "a.h5")
+        cases: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {
+            "save": (lambda: distgpu.save(hdf5, {"a": a}, spacing=1 / n), lambda: a.save(npy)),
+            "load": (lambda: distgpu.load(comm, hdf5), lambda: distgpu.load(comm, npy)),
+        }
+        for verb, calls in cases.items():
+            ours, theirs = (measure(comm, call, repeats=3) for call in calls)
+            yield Row(f"{verb} HDF5, {n}³ float32", ours, {".npy": theirs})
+
+
+def _scene_rows(comm: Communicator, quick: bool) -> Iterator[Row]:
     count = 20_000 if quick else -(-(10**9) // _ROW_BYTES)
     rows, rng = len(even_share(count, comm.rank, comm.size)), np.random.default_rng(comm.rank)
     fields = {field.name: comm.asarray(rng.random((rows, *field.shape), np.float32)) for field in _LAYOUT}

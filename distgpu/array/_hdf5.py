@@ -1,0 +1,26 @@
+"""What reading and writing HDF5 share: h5py, and the names of the format in docs/array-files.md."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from distgpu._errors import Error, also
+
+VERSION = 1
+
+VERSION_KEY, META_KEY, DTYPE_KEY = "distgpu_format", "meta", "distgpu_dtype"
+"""Attributes: two of the file, and one of a field whose dtype HDF5 lacks."""
+
+VTK_GROUP, NUMBERED_GROUP = "VTKHDF", "distgpu"
+
+BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
+"""How netCDF-4 starts the name of a dimension scale that has no values."""
+
+
+def import_h5py() -> Any:
+    try:
+        import h5py
+    except ImportError as error:
+        cure = "pip install 'distgpu[hdf5]'"
+        raise also(Error, ImportError)(f"HDF5 files need h5py ({error}): {cure}") from None
+    return h5py

@@ -1,0 +1,31 @@
+"""`save`: several arrays in one file, as output and for a restart."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from distgpu.array import _hdf5_write
+from distgpu.array._dist_array import DistArray
+from distgpu.array._fields import not_fields
+
+
+def save(
+    path: str | os.PathLike[str],
+    fields: Mapping[str, DistArray],
+    meta: Any = None,
+    spacing: Any = None,
+    origin: Any = None,
+) -> None:
+    """Write `fields`, without ghost cells, as an HDF5 file that `load`, xarray and ParaView read. Collective.
+
+    The file appears whole or not at all. `meta` is plain data, which `load_meta` gives back; off rank 0 it
+    is the same or None. `spacing` and `origin` are a number, one for each axis, or a dict of those by field.
+    The last axis is x. A field that is one cell longer than another starts half a cell before it.
+    """
+    given = fields.values() if isinstance(fields, Mapping) else [fields]
+    comm = next((array.comm for array in given if isinstance(array, DistArray)), None)
+    if comm is None:
+        raise not_fields(fields)
+    _hdf5_write.save(comm, path, fields, meta, spacing, origin)
