@@ -5,7 +5,7 @@ from distgpu.array._dist_array import DistArray, allocate
 from distgpu.array._flatten import block_sizes, flat_cuts, lies_flat, regroup
 from distgpu.array._keywords import least_surface, make_layout, per_side
 from distgpu.array._layout import Box, Layout, lengths, within
-from distgpu.array._load import load
+from distgpu.array._load import load, load_meta, open_array
 from distgpu.array._move import store
 from distgpu.array._npy_header import encode_header
 from distgpu.array._npy_read import NpyFile
@@ -13,4 +13,7 @@ from distgpu.array._npy_write import write_box
 from distgpu.array._reduce_loop import reduce
 from distgpu.array._reductions import all, any, max, min, sum, vdot
 from distgpu.array._runs import pieces
+from distgpu.array._save import save
+from distgpu.array._series import Series
+from distgpu.array._stored_array import StoredArray
 from distgpu.array._wrap import from_local, from_padded

@@ -116,6 +116,16 @@ def halo(comm):
     return dg.Halo(padded(comm))
 
 
+def save_fields(comm, folder):
+    a = field(comm)
+    return lambda: dg.save(folder / "a.h5", {"a": a})
+
+
+def write_step(comm, folder):
+    series, a = dg.Series(comm, folder / "run"), field(comm)
+    return lambda: series.write(0, {"a": a})
+
+
 SAVE_ARRAY = saving(field, "save", "a.npy")
 SAVE_SCENE = saving(scene, "save", "a.ply")
 SAVE_CHECKPOINT = saving(scene, "save_checkpoint", "a.checkpoint")
@@ -140,6 +150,10 @@ OPERATIONS = {
     "random.choice": on(line, lambda a: dg.random.choice(a, a.size, seed=1)),
     "DistArray.save": SAVE_ARRAY,
     "load": loading(SAVE_ARRAY, dg.load, "a.npy"),
+    "save": save_fields,
+    "load HDF5": loading(save_fields, dg.load, "a.h5"),
+    "load_meta": loading(save_fields, dg.load_meta, "a.h5"),
+    "Series.write": write_step,
     "Halo": on(padded, lambda a: dg.Halo(a).close()),
     "Halo.exchange": on(halo, lambda plan: plan.exchange()),
     "Halo.accumulate": on(halo, lambda plan: plan.accumulate()),
