@@ -152,5 +152,5 @@ def place(arrays: Mapping[str, DistArray], spacing: Any, origin: Any) -> list[Fi
             while not isinstance(origin, dict) and (array.ndim, axis, step, length - halves - 1) in taken:
                 halves += 1
             axes.append(Axis(length, step, first - halves * step / 2, halves % 2 == 1))
-        fields.append(Field(str(name), array.dtype, tuple(axes)))
+        fields.append(Field(name, array.dtype, tuple(axes)))
     return fields

@@ -5,6 +5,8 @@ from __future__ import annotations
 import io
 import itertools
 import json
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -119,13 +121,14 @@ def _add_field(root: Any, field: Field) -> Any:
 
 def _add_dimensions(root: Any, fields: list[Field], coordinates: bool) -> list[tuple[Axis, Any]]:
     scales: dict[tuple[int, Axis], Any] = {}
+    counts: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
     for field in fields:
         dataset = root[field.name]
         for number, axis in enumerate(field.axes):
             back = len(field.axes) - number
             if (back, axis) not in scales:
                 stem = ("xyz"[back - 1] if back <= 3 else f"axis{back}") + "_face" * axis.on_faces
-                names = itertools.chain([stem], (f"{stem}_{count}" for count in itertools.count(1)))
+                names = (f"{stem}_{count}" if count else stem for count in counts[stem])
                 name = next(name for name in names if name not in root)
                 if coordinates:
                     scale = _reserve(root, name, (axis.length,), np.dtype(float))

@@ -14,7 +14,16 @@ from numpy.typing import NDArray
 
 from distgpu._errors import BadValue, Error, also
 from distgpu.array import _runs
-from distgpu.array._hdf5 import BARE_DIMENSION, DTYPE_KEY, META_KEY, VERSION, VERSION_KEY, import_h5py
+from distgpu.array._hdf5 import (
+    BARE_DIMENSION,
+    DTYPE_KEY,
+    META_KEY,
+    NUMBERED_GROUP,
+    VERSION,
+    VERSION_KEY,
+    VTK_GROUP,
+    import_h5py,
+)
 from distgpu.array._layout import Box, overlap, within
 from distgpu.array._move import store
 from distgpu.array._stored_array import ContiguousArray, StoredArray
@@ -47,7 +56,7 @@ def _faults(source: Source) -> Iterator[None]:
         yield
     except Error:
         raise
-    except (OSError, RuntimeError, ValueError, TypeError, LookupError, OverflowError) as error:
+    except (OSError, RuntimeError, ValueError, TypeError, LookupError, OverflowError, SyntaxError) as error:
         raise source.error(f"the HDF5 file is truncated or damaged: {error}") from None
 
 
@@ -66,7 +75,7 @@ class Hdf5File:
     def __init__(self, source: Source, root: Any) -> None:
         self._source, self._root, self._h5py = source, root, import_h5py()
         self._ours = VERSION_KEY in root.attrs
-        if self._ours and (version := root.attrs[VERSION_KEY].item()) > VERSION:
+        if self._ours and (version := np.asarray(root.attrs[VERSION_KEY]).item()) > VERSION:
             raise source.error(
                 f"the file has version {version}, and this distgpu reads {VERSION}; upgrade it"
             )
@@ -141,7 +150,7 @@ class Hdf5File:
                 if (node := group[key]).id in seen:
                     continue
                 seen.add(node.id)
-                if isinstance(node, h5py.Group) and not self._ours:
+                if isinstance(node, h5py.Group) and not (self._ours and key in (VTK_GROUP, NUMBERED_GROUP)):
                     groups.append((f"{prefix}{key}/", node))
                 elif isinstance(node, h5py.Dataset) and _text(node, "CLASS") != "DIMENSION_SCALE":
                     names += [prefix + key] if _borrows(node) or node.shape else []
