@@ -117,12 +117,13 @@ def halo(comm):
 
 
 def save_fields(comm, folder):
-    a = field(comm)
+    """The cells are most of the file, as in the other saves."""
+    a = dg.zeros(comm, (64 * comm.size, 64), "float32")
     return lambda: dg.save(folder / "a.h5", {"a": a})
 
 
 def write_step(comm, folder):
-    series, a = dg.Series(comm, folder / "run"), field(comm)
+    series, a = dg.Series(comm, folder / "a.run"), field(comm)
     return lambda: series.write(0, {"a": a})
 
 
