@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
-from distgpu._errors import BadType
+import numpy as np
+
+from distgpu._arguments import integer
+from distgpu._errors import BadType, BadValue
+from distgpu.array._dispatch import NUMPY_FUNCTIONS
 from distgpu.array._dist_array import DistArray, allocate, as_root
 from distgpu.array._keywords import make_layout
 from distgpu.array._layout import Layout, lengths, within
 from distgpu.array._move import Move, store
+from distgpu.array._operands import as_operand
+from distgpu.array._runs import PIECE_BYTES, pieces
+from distgpu.array._views import assign
 from distgpu.backends import (
     HOST,
     Buffer,
@@ -17,8 +26,10 @@ from distgpu.backends import (
     Library,
     as_dtype,
     as_shape,
+    convert,
     copy_to,
     library_named,
+    number_kind,
     ordered,
     refuse_gradients,
     view,
@@ -45,30 +56,143 @@ def _zeros(comm: Communicator, layout: Layout, dtype: DType, device: Device, lib
     return DistArray(comm, layout, padded)
 
 
+def _filled(
+    call: str, comm: Communicator, layout: Layout, dtype: Any, home: tuple[Device, Library], value: Any
+) -> tuple[DistArray, dict[str, Any]]:
+    """The array, and what the ranks must agree on. `call` says how it is filled, unless `value` does."""
+    facts = layout.facts()
+    if call.startswith("full"):
+        if isinstance(value, DistArray) or (given := as_operand(value)) is None:
+            raise BadType(f"{call} fills with a number or a plain array, not a {type(value).__name__}")
+        dtype = as_dtype(view(given).dtype if dtype is None else dtype)
+        facts["fill_value"] = str(value) if np.isscalar(value) else view(given).shape
+    make = _zeros if call.startswith("zeros") else allocate
+    result = make(comm, layout, as_dtype(dtype), *home)
+    if value is not None:
+        assign(result, value)
+    return result, {**facts, "dtype": str(result.dtype)}
+
+
+def _shaped(
+    call: str, comm: Communicator, shape: Any, dtype: Any, layout: dict[str, Any], value: Any = None
+) -> DistArray:
+    check_communicator(comm, call)
+    with collectively(comm, call) as facts:
+        cells, device = make_layout(as_shape(shape), comm.rank, comm.size, layout), device_of(comm)
+        result, agreed = _filled(call, comm, cells, dtype, (device, device.library), value)
+        facts.update(agreed)
+    return result
+
+
+def _like(call: str, a: DistArray, dtype: Any, value: Any = None) -> DistArray:
+    if not isinstance(a, DistArray):
+        raise BadType(f"{call} takes a DistArray, not {type(a).__name__}")
+    with collectively(a.comm, call) as facts:
+        home = a._buffer.device, a._buffer.library
+        result, agreed = _filled(call, a.comm, a._layout, a.dtype if dtype is None else dtype, home, value)
+        facts.update(agreed)
+    return result
+
+
 @collective
 def zeros(comm: Communicator, shape: Any, dtype: Any = "float64", **layout: Any) -> DistArray:
     """An array of zeros with this global shape, on the communicator's device. Collective.
 
     The layout keywords are `grid`, `cuts`, `like`, `halo` and `periodic`.
     """
-    check_communicator(comm, "zeros")
-    with collectively(comm, "zeros") as facts:
-        cells = make_layout(as_shape(shape), comm.rank, comm.size, layout)
-        facts.update(cells.facts(), dtype=str(as_dtype(dtype)))
-        result = _zeros(comm, cells, as_dtype(dtype), device_of(comm), device_of(comm).library)
-    return result
+    return _shaped("zeros", comm, shape, dtype, layout)
+
+
+@collective
+def empty(comm: Communicator, shape: Any, dtype: Any = "float64", **layout: Any) -> DistArray:
+    """As `zeros`, but the owned cells hold anything. Collective."""
+    return _shaped("empty", comm, shape, dtype, layout)
+
+
+@collective
+def ones(comm: Communicator, shape: Any, dtype: Any = "float64", **layout: Any) -> DistArray:
+    """As `zeros`, but the owned cells are one. Collective."""
+    return _shaped("ones", comm, shape, dtype, layout, 1)
+
+
+@collective
+def full(comm: Communicator, shape: Any, fill_value: Any, dtype: Any = None, **layout: Any) -> DistArray:
+    """As `zeros`, but the owned cells hold `fill_value`, in its dtype unless one is given. Collective.
+
+    It is a number, or a plain array that broadcasts to the global shape.
+    """
+    return _shaped("full", comm, shape, dtype, layout, fill_value)
 
 
 @collective
 def zeros_like(a: DistArray, dtype: Any = None) -> DistArray:
     """Zeros with the whole layout of `a`, ghost cells and periodicity included. Collective."""
-    if not isinstance(a, DistArray):
-        raise BadType(f"zeros_like takes a DistArray, not {type(a).__name__}")
-    with collectively(a.comm, "zeros_like", **a._layout.facts()) as facts:
-        dtype = a.dtype if dtype is None else as_dtype(dtype)
-        facts["dtype"] = str(dtype)
-        result = _zeros(a.comm, a._layout, dtype, a._buffer.device, a._buffer.library)
+    return _like("zeros_like", a, dtype)
+
+
+@collective
+def empty_like(a: DistArray, dtype: Any = None) -> DistArray:
+    """As `zeros_like`, but the owned cells hold anything. Collective."""
+    return _like("empty_like", a, dtype)
+
+
+@collective
+def ones_like(a: DistArray, dtype: Any = None) -> DistArray:
+    """As `zeros_like`, but the owned cells are one. Collective."""
+    return _like("ones_like", a, dtype, 1)
+
+
+@collective
+def full_like(a: DistArray, fill_value: Any, dtype: Any = None) -> DistArray:
+    """As `zeros_like`, but the owned cells hold `fill_value`; see `full`. Collective."""
+    return _like("full_like", a, dtype, fill_value)
+
+
+@collective
+def arange(comm: Communicator, stop: int, dtype: Any = None, **layout: Any) -> DistArray:
+    """The integers from 0 to `stop - 1`, as int64 or `dtype`; see `zeros`. Collective."""
+    check_communicator(comm, "arange")
+    with collectively(comm, "arange") as facts:
+        cells = make_layout(as_shape(max(integer(stop, "stop"), 0)), comm.rank, comm.size, layout)
+        dtype, device = as_dtype("int64" if dtype is None else dtype), device_of(comm)
+        if number_kind(dtype) in ("", "b"):
+            raise BadType(f"arange counts in numbers, not in {dtype}")
+        facts.update(cells.facts(), dtype=str(dtype))
+        result = allocate(comm, cells, dtype, device, device.library)
+        for piece in pieces(cells.box, PIECE_BYTES // 8):
+            convert(result._buffer[within(piece, cells.box)], view(np.arange(piece[0].start, piece[0].stop)))
     return result
+
+
+def _as_numpy(make: Callable[..., DistArray]) -> Callable[..., DistArray]:
+    def call(
+        a: DistArray,
+        dtype: Any = None,
+        order: str = "K",
+        subok: bool = True,
+        shape: Any = None,
+        *,
+        device: Any = None,
+    ) -> DistArray:
+        if order == "F" or device is not None or (shape is not None and as_shape(shape) != a.shape):
+            raise BadValue("an array like a DistArray keeps its shape, device and C order: see dg.zeros")
+        return make(a, dtype=dtype)
+
+    return call
+
+
+def _numpy_full_like(a: DistArray, fill_value: Any, *arguments: Any, **keywords: Any) -> DistArray:
+    return _as_numpy(functools.partial(full_like, fill_value=fill_value))(a, *arguments, **keywords)
+
+
+NUMPY_FUNCTIONS.update(
+    {
+        np.zeros_like: _as_numpy(zeros_like),
+        np.empty_like: _as_numpy(empty_like),
+        np.ones_like: _as_numpy(ones_like),
+        np.full_like: _numpy_full_like,
+    }
+)
 
 
 def _library(name: str, device: Device) -> Library:

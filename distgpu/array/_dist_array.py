@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import math
-import numbers
 import os
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._arguments import as_axis, integer
-from distgpu._errors import BadType, BadValue, warn
+from distgpu._errors import BadType, BadValue, named
+from distgpu.array._dispatch import dispatch
+from distgpu.array._indexing import get_item, set_item
 from distgpu.array._keywords import make_layout, per_axis
 from distgpu.array._layout import Layout, lengths, within
 from distgpu.array._move import Move
 from distgpu.array._npy_write import write_npy
+from distgpu.array._operators import Operators
 from distgpu.array._owner import owners
+from distgpu.array._views import assign, component
 from distgpu.backends import (
     HOST,
     Buffer,
@@ -25,13 +29,16 @@ from distgpu.backends import (
     Library,
     Shape,
     as_array,
+    as_dtype,
+    convert,
     copy_to,
     duplicate,
+    mark_written,
     ordered,
     view,
 )
 from distgpu.comm import Communicator, collective, collectively, device_of, peers_of
-from distgpu.plan import OWNED, Debug, Ghosts
+from distgpu.plan import OWNED, Debug, Ghosts, ghosts_at, model_of
 
 
 def as_root(root: Any, comm: Communicator) -> int | None:
@@ -41,7 +48,7 @@ def as_root(root: Any, comm: Communicator) -> int | None:
 def allocate(comm: Communicator, layout: Layout, dtype: DType, device: Device, library: Library) -> DistArray:
     """An array whose owned cells hold anything, and whose ghost cells are zero. Not collective."""
     padded = library.empty(device, lengths(layout.padded_box), dtype)
-    if layout.padded_box != layout.box and padded.size:
+    if layout.has_ghosts and padded.size:
         with ordered(padded) as stream:
             stream.zero(padded.address, padded.nbytes)
     result = DistArray(comm, layout, padded)
@@ -50,11 +57,23 @@ def allocate(comm: Communicator, layout: Layout, dtype: DType, device: Device, l
     return result
 
 
-class DistArray:
+def _key_of(comm: Communicator, layout: Layout, padded: Buffer) -> tuple[Any, ...]:
+    key = layout.key, padded.library, padded.device, padded.dtype, peers_of(comm).watchdog.context
+    return key if padded.contiguous and padded.writable else (*key, padded.strides, padded.writable)
+
+
+class DistArray(Operators):
     """An array cut into blocks over a Cartesian grid of ranks, each with ghost cells around it.
 
-    Make one with `distribute`, `zeros`, `zeros_like`, `from_local`, `from_padded` or `load`.
+    Make one with `distribute`, `zeros` and its like, `from_local`, `from_padded` or `load`. It has NumPy's
+    operators, ufuncs, indexing and assignment, which all ranks must use alike.
     """
+
+    _strided = False
+    """Whether it is a view whose block is not contiguous on some rank."""
+
+    _through: Callable[[Callable[[DistArray], object]], None] | None = None
+    """Of a read-only copy that stands for a view: applies a change to the array that it was taken from."""
 
     def __init__(self, comm: Communicator, layout: Layout, padded: Buffer) -> None:
         self.comm, self._layout = comm, layout
@@ -62,32 +81,58 @@ class DistArray:
 
     def _hold(self, padded: Buffer) -> None:
         layout = self._layout
-        self._whole, self._owned, self._local = padded, layout.cells(padded), padded.owner
-        if layout.padded_box != layout.box:
+        self._whole = self._owned = padded
+        self._local, self._ghosts, self._key = padded.owner, None, _key_of(self.comm, layout, padded)
+        if layout.has_ghosts:
+            self._owned = layout.cells(padded)
             self._local = padded.owner[within(layout.box, layout.padded_box)]
-        about = (
-            padded.library,
-            padded.device,
-            padded.dtype,
-            padded.writable,
-            peers_of(self.comm).watchdog.context,
-        )
-        self._key = layout.key, *about
-        self._ghosts = None
-        if Debug.on and layout.padded_box != layout.box and self.ndim <= 3:
-            sides = [[not self.at_edge(axis, side) for side in (0, 1)] for axis in range(self.ndim)]
-            self._ghosts = Ghosts(padded, layout.widths, sides)
+            if Debug.on and self.ndim <= 3:
+                sides = [[not self.at_edge(axis, side) for side in (0, 1)] for axis in range(self.ndim)]
+                self._ghosts = Ghosts(padded, layout.widths, sides)
+
+    def _new(self, layout: Layout, dtype: DType) -> DistArray:
+        """`allocate`, on its device and in its library."""
+        return allocate(self.comm, layout, dtype, self._whole.device, self._whole.library)
+
+    def _maker(self, layout: Layout, dtype: DType) -> Callable[[DistArray], DistArray]:
+        """A quicker `_new` for any array on this communicator, device and library. It holds none."""
+        if layout.has_ghosts:
+            return lambda a: a._new(layout, dtype)
+        library, device, shape = self._whole.library, self._whole.device, lengths(layout.box)
+        key = _key_of(self.comm, layout, model_of(library, device, shape, dtype))
+
+        def make(a: DistArray) -> DistArray:
+            result, (array, address) = object.__new__(DistArray), library.new(device, shape, dtype)
+            result.comm, result._layout = a.comm, layout
+            result._whole = result._owned = Buffer(array, address, shape, None, dtype, device, library)
+            result._local, result._ghosts, result._key = array, None, key
+            return result
+
+        return make
+
+    def _over(self, layout: Layout, padded: Buffer) -> DistArray:
+        return DistArray(self.comm, layout, padded)
+
+    def _wrote(self) -> None:
+        """Tell those who keep track that owned cells have changed."""
+        if self._whole.library.watches:
+            mark_written(self._whole)
+        if Debug.on and self._owned.size:
+            for ghosts in ghosts_at(self._owned.address):
+                ghosts.wrote(OWNED)
 
     def _follow(self) -> None:
         """Go where the block's library has moved it, as torch's `share_memory_` and `set_` do."""
         old = self._whole
         if old.library.moved(old):
             new = view(old.owner)
-            if (new.shape, new.dtype, new.device) != (old.shape, old.dtype, old.device) or not new.contiguous:
+            was, now = ((x.shape, x.dtype, x.device, x.contiguous or x.steps) for x in (old, new))
+            if now != was:
                 raise BadValue(
                     f"the block of a DistArray had the shape {old.shape} of {old.dtype} on {old.device}, "
                     "and has since been changed in place: wrap it again"
                 )
+            new.writable = old.writable
             self._hold(new)
 
     @property
@@ -110,29 +155,27 @@ class DistArray:
     def __array__(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise BadType("a DistArray lies on several ranks: use its .local block, or .gather() it")
 
-    def __bool__(self) -> bool:
-        warn("a DistArray is always true, whatever it holds: ask dg.any(a), dg.all(a) or `a is not None`")
-        return True
+    def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+        return dispatch(function, arguments, keywords)
 
-    def __eq__(self, other: object) -> Any:
-        return self._compared(other, "==", self is other)
+    def __len__(self) -> int:
+        return self.shape[0]
 
-    def __ne__(self, other: object) -> Any:
-        return self._compared(other, "!=", self is not other)
+    def __iter__(self) -> NoReturn:
+        raise BadType("a DistArray lies on several ranks, so it is not iterable: use .local, or .gather() it")
 
-    __hash__ = object.__hash__
+    __reversed__ = __iter__
 
-    def _compared(self, other: object, sign: str, answer: bool) -> Any:
-        if not (isinstance(other, numbers.Number) or hasattr(other, "shape")):
-            return NotImplemented
-        warn(
-            f"{sign} on a DistArray tells only whether the two are one object: to compare the cells, "
-            f'write comm.allreduce(dg.all(a.local {sign} b.local), op="and")'
-        )
-        return answer
+    def __getitem__(self, key: Any) -> Any:
+        return get_item(self, key)
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        set_item(self, key, values)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> DistArray:
         """With cells and ghost cells of its own, on the same communicator. Not collective."""
+        if self._strided or self._through:
+            return self.copy()
         return DistArray(self.comm, self._layout, view(duplicate(self.padded, memo)))
 
     def __copy__(self) -> DistArray:
@@ -150,18 +193,69 @@ class DistArray:
     @local.setter
     def local(self, values: Any) -> None:
         # `a.local += x` assigns the view to itself.
+        self._check_own_cells()
         if values is not self._local:
             self.local[...] = values
 
     @property
     def padded(self) -> Any:
-        """The owned cells with their ghost cells, C-contiguous."""
+        """The owned cells with their ghost cells, C-contiguous. A view that is not contiguous has none."""
+        if self._strided:
+            raise BadValue(
+                "this view is not contiguous, so it has no padded block: use .local, or .copy() it"
+            )
         return self._padded_buffer.owner
 
     @padded.setter
     def padded(self, values: Any) -> None:
+        self._check_own_cells()
         if values is not self.padded:
             self.padded[...] = values
+
+    def _check_own_cells(self) -> None:
+        if self._through:
+            raise BadValue("the block of this selection is a read-only copy: assign to [...], or .copy() it")
+
+    @property
+    def real(self) -> DistArray:
+        """A view of the real parts, or the array itself if it is not complex. Not collective."""
+        return component(self, "real")
+
+    @real.setter
+    def real(self, values: Any) -> None:
+        assign(self.real, values)
+
+    @property
+    def imag(self) -> DistArray:
+        """A view of the imaginary parts, or read-only zeros if it is not complex. Not collective."""
+        return component(self, "imag")
+
+    @imag.setter
+    def imag(self, values: Any) -> None:
+        assign(self.imag, values)
+
+    def copy(self) -> DistArray:
+        """A new array with the same layout, cells and ghost cells. Not collective."""
+        padded = self._padded_buffer
+        result = self._over(self._layout, padded.library.empty(padded.device, padded.shape, padded.dtype))
+        convert(result._whole, padded)
+        if result._ghosts and self._ghosts:
+            result._ghosts.stale = self._ghosts.stale
+        return result
+
+    def astype(self, dtype: Any, *, casting: str = "unsafe", copy: bool = True) -> DistArray:
+        """The cells as another dtype, in the same layout with zero ghost cells. Not collective.
+
+        With `copy=False` it is the array itself if that has the dtype already.
+        """
+        with named("astype"):
+            dtype = as_dtype(dtype)
+            if not np.can_cast(self.dtype, dtype, casting):  # type: ignore[arg-type]
+                raise BadType(f"casting={casting!r} does not allow {self.dtype} to become {dtype}")
+        if not copy and dtype == self.dtype:
+            return self
+        assign(result := self._new(self._layout, dtype), self)
+        return result
 
     @property
     def shape(self) -> Shape:
@@ -210,13 +304,18 @@ class DistArray:
         """The global index of the first owned cell: add it to a kernel's i, j and k."""
         return tuple(axis.start for axis in self._layout.box)
 
-    def coordinates(self, spacing: Any = 1, origin: Any = 0, *, ghosts: bool = False) -> tuple[Any, ...]:
+    def coordinates(
+        self, spacing: Any = 1, origin: Any = 0, *, ghosts: bool = False, whole: bool = False
+    ) -> tuple[Any, ...]:
         """`origin + spacing * global index` along each axis, on the array's device. Not collective.
 
-        As with `numpy.ogrid`, each broadcasts against `local`, or with `ghosts` against `padded`.
+        As with `numpy.ogrid`, each broadcasts against `local`, with `ghosts` against `padded`, and with
+        `whole` against the global array, as an operand of its arithmetic must.
         `spacing` and `origin` are one number or one per axis; integers give int64, and floats float64.
         """
-        box = self._layout.padded_box if ghosts else self._layout.box
+        if ghosts and whole:
+            raise BadValue("coordinates: the global array has no ghost cells, so pass ghosts or whole")
+        box = self._layout.whole if whole else self._layout.padded_box if ghosts else self._layout.box
         steps, origins = per_axis(spacing, self.ndim, "spacing"), per_axis(origin, self.ndim, "origin")
         indices = np.ix_(*(np.arange(axis.start, axis.stop) for axis in box))
         axes = zip(origins, steps, indices, strict=True)
@@ -243,15 +342,21 @@ class DistArray:
         return owners(self._layout, indices, device_of(self.comm))
 
     @collective
-    def gather(self, root: int | None = 0) -> NDArray[Any] | None:
-        """The whole array in NumPy on `root`, and None elsewhere; with `root=None` on all. Collective."""
-        comm, layout = self.comm, self._layout
-        with collectively(comm, "DistArray.gather", dtype=str(self.dtype), **layout.facts()) as facts:
+    def gather(self, root: int | None = 0, step: Any = 1) -> NDArray[Any] | None:
+        """The whole array in NumPy on `root`, and None elsewhere; with `root=None` on all. Collective.
+
+        With `step`, one number or one per axis, only every step-th cell is sent.
+        """
+        comm = self.comm
+        with collectively(comm, "DistArray.gather", dtype=str(self.dtype), **self._layout.facts()) as facts:
             facts["root"] = root = as_root(root, comm)
+            facts["step"] = steps = [integer(one, "step", 1) for one in per_axis(step, self.ndim, "step")]
+            picked = self[tuple(slice(None, None, one) for one in steps)] if max(steps) > 1 else self
+            layout, cells = picked._layout, picked._buffer
             receivers = range(comm.size) if root is None else [root]
             wanted = layout.whole if comm.rank in receivers else (range(0),) * self.ndim
             whole = HOST.empty(lengths(wanted), self.dtype)
-            block = self._buffer if self._buffer.device.is_host else copy_to(HOST, self._buffer)
+            block = cells if cells.device.is_host else copy_to(HOST, cells)
             sends = [(rank, layout.box) for rank in receivers]
             move = Move(comm, block, layout.box, sends, whole, wanted, layout.owners(wanted))
         move.run()
@@ -286,4 +391,7 @@ class DistArray:
         """As `Library.see`, with the address of the padded block."""
         key += self._key
         whole = self._whole
-        return whole.library.see(whole.owner, key) if whole.library.watches else whole.address
+        if whole.library.watches:
+            return whole.library.see(whole.owner, key)
+        key.append(whole.address & 15)
+        return whole.address

@@ -13,6 +13,9 @@ from distgpu.comm import spans
 Box = tuple[range, ...]
 """A block of cells, by its indices along each axis."""
 
+Blocks = tuple[tuple[range, ...], ...]
+"""A box for each rank of a grid: for each axis, the indices at each coordinate. They may overlap."""
+
 
 def lengths(box: Box) -> Shape:
     return tuple(map(len, box))
@@ -25,6 +28,26 @@ def overlap(one: Box, other: Box) -> Box:
 def within(box: Box, outer: Box) -> tuple[slice, ...]:
     """The slices that cut `box` out of an array that holds `outer`."""
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True))
+
+
+def holders(blocks: Blocks, box: Box) -> Iterator[tuple[int, Box]]:
+    """Each rank whose block has some of `box`, with that part."""
+    axes = []
+    for wanted, along, step in zip(box, blocks, c_strides(tuple(map(len, blocks)), 1), strict=True):
+        parts = enumerate(overlap(along, (wanted,) * len(along)))
+        axes.append([(coord * step, part) for coord, part in parts if part])
+    for choice in itertools.product(*axes):
+        yield sum(share for share, _ in choice), tuple(part for _, part in choice)
+
+
+def box_at(blocks: Blocks, rank: int) -> Box:
+    steps = c_strides(tuple(map(len, blocks)), 1)
+    return tuple(along[rank // step % len(along)] for along, step in zip(blocks, steps, strict=True))
+
+
+def bare_layout(cuts: Sequence[Sequence[int]], rank: int) -> Layout:
+    """With no ghost cells and no periodic axis."""
+    return Layout(tuple(map(tuple, cuts)), ((0, 0),) * len(cuts), (False,) * len(cuts), rank)
 
 
 @dataclass(frozen=True)
@@ -49,7 +72,7 @@ class Layout:
         return tuple(map(sum, self.cuts))
 
     @cached_property
-    def blocks(self) -> tuple[tuple[range, ...], ...]:
+    def blocks(self) -> Blocks:
         """For each axis, the global indices of its blocks."""
         return tuple(tuple(spans(cut)) for cut in self.cuts)
 
@@ -84,7 +107,7 @@ class Layout:
 
     def cells(self, padded: Buffer) -> Buffer:
         """The owned part of a padded block."""
-        if self.padded_box == self.box:
+        if not self.has_ghosts:
             return padded
         # Not from the library's view, whose strides and address mean nothing if it is thin or empty.
         strides = c_strides(padded.shape, padded.dtype.itemsize)
@@ -99,12 +122,11 @@ class Layout:
 
     def owners(self, box: Box) -> Iterator[tuple[int, Box]]:
         """Each rank that owns some of `box`, with that part."""
-        axes = []
-        for wanted, blocks in zip(box, self.blocks, strict=True):
-            parts = enumerate(overlap(blocks, (wanted,) * len(blocks)))
-            axes.append([(coord, part) for coord, part in parts if part])
-        for choice in itertools.product(*axes):
-            yield self.rank_at([coord for coord, _ in choice]), tuple(part for _, part in choice)
+        return holders(self.blocks, box)
+
+    @cached_property
+    def has_ghosts(self) -> bool:
+        return self.padded_box != self.box
 
     def facts(self) -> dict[str, object]:
         """What the ranks must agree on."""

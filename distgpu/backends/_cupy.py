@@ -30,6 +30,7 @@ from distgpu.backends._device import (
     Stream,
     Toolchain,
 )
+from distgpu.backends._driver import capturing
 from distgpu.backends._dtypes import DType, Shape, word_size
 from distgpu.backends._modules import Modules
 
@@ -157,6 +158,10 @@ class _Stream(Stream):
 
     def zero(self, target: int, nbytes: int) -> None:
         runtime.memsetAsync(target, 0, nbytes, self.native)
+
+    @property
+    def capturing(self) -> bool:
+        return bool(self.native) and capturing(self)
 
     # An event belongs to the current device, and so does the null stream. These four may be called anywhere.
 

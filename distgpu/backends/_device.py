@@ -106,6 +106,11 @@ class Stream(ABC):
         self.synchronize()
         return Stamp()
 
+    @property
+    def capturing(self) -> bool:
+        """Whether its work is being recorded for a graph, and not run."""
+        return False
+
     @abstractmethod
     def wait(self, event: Event) -> None:
         """Hold later work back until `event`, without blocking the host."""

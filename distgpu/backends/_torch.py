@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from distgpu._errors import BadType, BadValue, OutOfMemory
-from distgpu.backends._buffer import Buffer, Library
+from distgpu.backends._arithmetic import Arithmetic
+from distgpu.backends._buffer import Buffer, Library, Ordered
 from distgpu.backends._device import Device, Stream
 from distgpu.backends._dtypes import DType, Shape, as_dtype
 from distgpu.backends._host import HOST
@@ -102,6 +106,40 @@ class _Torch(Library):
 
 
 TORCH = _Torch()
+
+_AS_NUMPY = {
+    *(np.add, np.subtract, np.multiply, np.divide, np.negative, np.absolute, np.square, np.sqrt),
+    *(np.exp, np.expm1, np.log, np.log1p, np.sin, np.cos, np.tan, np.tanh),
+}
+"""Those that torch has, with NumPy's meaning for floats, and with a number on either side."""
+
+
+class TorchArithmetic(Arithmetic):
+    """torch lacks many of NumPy's functions and dtypes, and means something else by others, such as the sign
+    of NaN. So all but the common ones are left to NumPy or CuPy, which work in the tensors' memory."""
+
+    promotes = minds_overlap = False
+
+    def function(self, ufunc: Any, dtypes: Sequence[DType]) -> Callable[..., Any]:
+        if ufunc in _AS_NUMPY and len({*dtypes}) == 1 and dtypes[0].char in "fd":
+            torch = sys.modules["torch"]
+            own, dtype = getattr(torch, ufunc.__name__), getattr(torch, dtypes[0].name)
+            number = functools.partial(torch.scalar_tensor, dtype=dtype, device="cpu")
+            return lambda *operands, out: own(
+                *[number(float(x)) if isinstance(x, np.generic) else x for x in operands], out=out
+            )
+        other = super().function(ufunc, dtypes)
+
+        def call(*operands: Any, out: Any) -> None:
+            with Ordered(self.device, TORCH):
+                other(*map(self._lent, operands), out=self._lent(out))
+
+        return call
+
+    def _lent(self, x: Any) -> Any:
+        if isinstance(x, tuple):
+            return tuple(map(self._lent, x))
+        return x if isinstance(x, np.generic) else self.alias(TORCH.view(x))
 
 
 def refuse_gradients(buffer: Buffer) -> None:

@@ -43,6 +43,12 @@ def _recorded(method: F) -> F:
     return recordable(describe)(method)
 
 
+def _check_contiguous(arrays: Sequence[DistArray]) -> None:
+    for number, array in enumerate(arrays):
+        if getattr(array, "_strided", False):
+            raise BadValue(f"array {number} is a view that is not contiguous: pass the array that it is of")
+
+
 class Halo(Unpicklable):
     """A plan that fills the ghost cells of `arrays`, with one message to each neighbour. Collective.
 
@@ -64,6 +70,7 @@ class Halo(Unpicklable):
         self._comm, self._peers, self._arrays = comm, peers_of(comm), arrays
         with collectively(comm, "Halo", arrays=len(arrays), corners=bool(corners)) as facts:
             with named("Halo"):
+                _check_contiguous(arrays)
                 device = padded_blocks(arrays)[0].device
             walls = as_walls(boundary, arrays[0].ndim)
             facts.update(boundary=repr(walls), memory=device.backend, route=peers_of(comm).route(device))
@@ -178,6 +185,8 @@ class Halo(Unpicklable):
     def _call(
         self, name: str, arrays: Sequence[DistArray]
     ) -> tuple[Operation, Peers, Options, Sequence[Any]]:
+        if arrays:
+            _check_contiguous(arrays)
         return self._operations[name], self._peers, (True,) if arrays else (), arrays or self._arrays
 
     def _check_idle(self, call: str, started: object) -> None:

@@ -6,7 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from distgpu.array import DistArray
+import numpy as np
+
+from distgpu.array import NUMPY_FUNCTIONS, DistArray
 from distgpu.backends import HOST
 from distgpu.comm import peers_of
 from distgpu.plan import Invocation, Operation, PlanCache, recordable, run
@@ -135,3 +137,10 @@ def logcumsumexp(
     Integers give float64. The imaginary part of a complex result lies in [-pi, pi].
     """
     return _scan("logcumsumexp", a, out, axis, dtype, reverse, inclusive, reproducible)
+
+
+def _as_numpy(scan: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda a, axis=None, dtype=None, out=None: scan(a, axis, dtype=dtype, out=out)
+
+
+NUMPY_FUNCTIONS.update({np.cumsum: _as_numpy(cumsum), np.cumprod: _as_numpy(cumprod)})

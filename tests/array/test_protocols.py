@@ -32,6 +32,30 @@ def test_truth_and_equality_keep_their_answers_and_warn(comm):
     assert {a: 1, b: 2}[b] == 2 and a in [None, "text", a] and a != "text"
 
 
+def test_equality_compares_cells_and_other_comparisons_have_no_truth(comm):
+    a, b = dg.arange(comm, 4, "f8"), dg.ones(comm, 4)
+    assert (a == b).gather(None).tolist() == [False, True, False, False]
+    assert (np.ones(4) != a).gather(None).tolist() == [True, False, True, True]
+    with pytest.warns(UserWarning, match=r"dg\.all"):
+        assert np.float64(1) not in [a] and a not in [np.float64(1)]
+    for result in (a < b, a >= 1, 1 > a, np.equal(a, b)):  # noqa: SIM300
+        with pytest.raises(ValueError, match=r"dg\.all"):
+            bool(result)
+
+
+def test_equality_that_would_need_messages_has_only_its_truth(comm):
+    a = dg.zeros(comm, 4)
+    others = [dg.zeros(comm, 5), dg.zeros(comm, 1), np.zeros(3), np.zeros((2, 4))]
+    others += [dg.zeros(comm, 4, cuts=[0] * (comm.size - 1) + [4])] * (comm.size > 1)
+    for b in others:
+        with pytest.warns(UserWarning, match=r"dg\.all"):
+            assert a != b and a not in [dg.zeros(comm, 7)]
+        for use in (dg.all, np.asarray, a.__getitem__, a.__mul__, lambda x: ~x, lambda x: x.local):
+            with pytest.raises(dg.Error, match=r"np\.equal"):
+                use(a == b)
+    assert np.equal(a, others[-1] if comm.size > 1 else others[1]).gather(None).all()
+
+
 @pytest.mark.parametrize("cells", [[], [0, 0], [0, np.nan, 0], [-0.5, 1e-300, 256]], ids=str)
 def test_any_and_all_are_numpys(comm, cells):
     x = np.array(cells, float)

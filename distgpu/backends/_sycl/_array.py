@@ -12,7 +12,7 @@ import dpctl.memory
 import numpy as np
 
 from distgpu._errors import BadType, BadValue
-from distgpu.backends._arrays import as_array, to_numpy, view
+from distgpu.backends._arrays import as_array, full, to_numpy, view
 from distgpu.backends._buffer import Buffer, Library, ordered
 from distgpu.backends._device import Device, Stream
 from distgpu.backends._dtypes import DType, Shape, as_dtype
@@ -59,11 +59,13 @@ class USMArray(np.lib.mixins.NDArrayOperatorsMixin):
     One with no axes, such as the result of `dg.sum`, is read when it is used as a number.
     """
 
-    __slots__ = ("__weakref__", "_buffer", "_exported")
+    __slots__ = ("__weakref__", "_buffer", "_exported", "_twin")
 
     def __init__(self, buffer: Buffer) -> None:
         self._buffer = buffer
         self._exported: Any = None
+        self._twin: Any = None
+        """dpnp's array over the same memory, once a DistArray's arithmetic has made it."""
 
     @property
     def shape(self) -> Shape:
@@ -111,6 +113,22 @@ class USMArray(np.lib.mixins.NDArrayOperatorsMixin):
     @property
     def T(self) -> USMArray:
         return USMArray(self._buffer.restride(self.shape[::-1], self.strides[::-1]))
+
+    @property
+    def real(self) -> USMArray:
+        return self._component(0) if self.dtype.kind == "c" else self
+
+    @property
+    def imag(self) -> USMArray:
+        return (
+            self._component(1)
+            if self.dtype.kind == "c"
+            else full(self._buffer.device, self.shape, 0, self.dtype)
+        )
+
+    def _component(self, number: int) -> USMArray:
+        part = np.finfo(self.dtype).dtype
+        return USMArray(self._buffer.restride(self.shape, self.strides, number * part.itemsize, part))
 
     @property
     def __sycl_usm_array_interface__(self) -> dict[str, Any]:
@@ -226,6 +244,8 @@ class USMArray(np.lib.mixins.NDArrayOperatorsMixin):
         return round(self.item(), digits)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, out: Any = (), **options: Any) -> Any:
+        if any(hasattr(type(x), "_see") for x in (*inputs, *out)):  # It is a DistArray's turn.
+            return NotImplemented
         if any(isinstance(x, USMArray) and x.shape for x in (*inputs, *out)):
             raise BadType("a SYCL array has no arithmetic: compare dg.to_numpy(x), or use dpnp.asarray(x)")
         operands, targets = (

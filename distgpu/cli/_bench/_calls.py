@@ -7,6 +7,7 @@ turns. On a GPU, a case "and wait" is a single call on the idle device.
 from __future__ import annotations
 
 import itertools
+import operator
 import statistics
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -60,6 +61,16 @@ def _reductions(comm: dg.Communicator, torch: Any) -> Iterator[Case]:
         yield "cumsum of 1024", lambda: dg.cumsum(small), "NumPy", lambda: np.cumsum(small)
 
 
+def _operators(comm: dg.Communicator) -> Iterator[Case]:
+    if (xp := comm.xp) is None:
+        return
+    u, v = dg.ones(comm, (8, 8), "float32"), dg.ones(comm, (8, 8), "float32")
+    x, y = xp.asarray(u.local), xp.asarray(v.local)
+    yield "u + v", lambda: u + v, "on .local", lambda: x + y
+    yield "u * 2.0", lambda: u * 2.0, "on .local", lambda: x * 2.0
+    yield "u += v", lambda: operator.iadd(u, v), "on .local", lambda: operator.iadd(x, y)
+
+
 def _communication(comm: dg.Communicator, torch: Any) -> Iterator[Case]:
     device, mpi = device_of(comm), comm.mpi
     x, y = comm.ones(1), comm.zeros(1)
@@ -110,7 +121,7 @@ def _row(comm: dg.Communicator, case: str, ours: Call, name: str, peer: Call, le
 
 def run(comm: dg.Communicator, quick: bool) -> Iterator[Row]:
     length, turns, torch = *((2, 1) if quick else (_BATCH, _TURNS)), None if quick else optional("torch")
-    local = itertools.chain(_kernels(comm), _reductions(comm, torch))
+    local = itertools.chain(_kernels(comm), _reductions(comm, torch), _operators(comm))
     for case, ours, name, peer in local if comm.size == 1 else _communication(comm, torch):
         yield _row(comm, case, ours, name, peer, length, turns)
         if comm.size == 1 and not device_of(comm).is_host:

@@ -1,0 +1,275 @@
+"""Ufuncs on distributed arrays. Each rank computes its block of the result, with the block's own library."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from distgpu._errors import BadType, BadValue
+from distgpu.array._layout import Layout
+from distgpu.array._operands import (
+    COMPLAINTS,
+    NUMBERS,
+    Share,
+    cells_of,
+    check_together,
+    common_shape,
+    is_distributed,
+    result_layout,
+    shape_of,
+    together,
+    worded,
+)
+from distgpu.array._views import assign, modify
+from distgpu.backends import (
+    SEE,
+    Buffer,
+    DType,
+    Ordered,
+    arithmetic_of,
+    as_dtype,
+    convert,
+    see,
+    view,
+)
+from distgpu.comm import collective, collectively
+from distgpu.plan import PlanCache
+
+if TYPE_CHECKING:
+    from distgpu.array._dist_array import DistArray
+
+COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+
+Reader = Callable[[Any], Any]
+
+_RECIPES = PlanCache()
+
+
+def apply(
+    ufunc: Any,
+    inputs: Sequence[Any],
+    outs: Sequence[Any] = (),
+    dtype: DType | None = None,
+    casting: str = "same_kind",
+) -> Any:
+    """Call a ufunc or `numpy.where` on operands. `outs` is empty, or has an array or None for each result."""
+    key = [ufunc, dtype, casting]
+    try:
+        for x in (*inputs, *outs) if outs else inputs:
+            if (kind := type(x)) in NUMBERS:
+                key.append(kind)
+            else:
+                SEE.get(kind, see)(x, key)
+        if recipe := _RECIPES.get(known := tuple(key)):
+            return recipe.run(inputs, outs)
+        return _first(known, ufunc, inputs, outs, dtype, casting)
+    except COMPLAINTS as error:
+        if isinstance(error, OverflowError) and ufunc in COMPARISONS and int in map(type, inputs):
+            # An integer that the array's dtype cannot hold lies beyond all its cells.
+            beyond = [(math.inf if x > 0 else -math.inf) if type(x) is int else x for x in inputs]
+            return apply(ufunc, beyond, outs, dtype, casting)
+        raise worded(ufunc.__name__, error) from None
+
+
+def _dtypes(
+    ufunc: Any, inputs: Sequence[Any], outs: Sequence[Any], dtype: DType | None, casting: str
+) -> list[DType]:
+    """Those that NumPy computes in: first the inputs', and then the results'."""
+    given = [type(x) if type(x) in (int, float, complex) else as_dtype(cells_of(x).dtype) for x in inputs]
+    if ufunc is np.where:
+        common = np.result_type(*(kind() if isinstance(kind, type) else kind for kind in given[1:]))
+        return [np.dtype(bool), common, common, common]
+    wanted = [None if x is None else x.dtype for x in outs] or [None] * ufunc.nout
+    fixed = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+    return list(map(as_dtype, ufunc.resolve_dtypes((*given, *wanted), casting=casting, **fixed)))
+
+
+def _travel(arrays: Sequence[DistArray]) -> bool:
+    """Whether these make a call collective, whatever its plain operands are."""
+    if len({x.cuts for x in arrays}) == 1:
+        return False
+    layout = result_layout(arrays, common_shape(arrays))
+    return any(Share(x, layout).travels for x in arrays)
+
+
+def _first(
+    key: Any, ufunc: Any, inputs: Sequence[Any], outs: Sequence[Any], dtype: DType | None, casting: str
+) -> Any:
+    """A call that has no recipe yet, or can have none."""
+    targets = [x for x in outs if x is not None]
+    for x in targets:
+        if not is_distributed(x):
+            raise BadType(
+                f"the result lies on several ranks, so it cannot go into a {type(x).__name__}: "
+                "write it to a DistArray, or .gather() it"
+            )
+        if not (x._buffer.writable or x._through):
+            raise BadValue("out is read-only")
+    if len(outs) == 1 and outs[0]._through:
+        (out,) = outs
+        modify(out, lambda a: apply(ufunc, [a if x is out else x for x in inputs], (a,), dtype, casting))
+        return out
+    arrays = [*targets, *filter(is_distributed, inputs)]
+    check_together(arrays)
+    travel = _travel(arrays)
+    try:
+        for x in targets:
+            common_shape([*inputs, *targets], x.shape)
+        shape, dtypes = common_shape(inputs), _dtypes(ufunc, inputs, outs, dtype, casting)
+        layout = result_layout(arrays, shape) if shape else arrays[0]._layout
+        block = arrays[0]._buffer
+        converts = arithmetic_of(block.library, block.device).promotes
+        direct = all(
+            x is not None
+            and (x.shape, x.cuts, x._through, x._buffer.library) == (shape, layout.cuts, None, block.library)
+            and (converts or x.dtype == wanted)
+            for x, wanted in zip(outs, dtypes[len(inputs) :], strict=False)
+        )
+        recipe = _Recipe(ufunc, inputs, outs, layout, dtypes, dtype is not None) if direct else None
+    except COMPLAINTS as error:
+        if not travel:
+            raise
+        # A plain operand may be at fault on this rank alone, while the others wait for its cells.
+        with together(ufunc.__name__, arrays):
+            raise worded(ufunc.__name__, error) from None
+    if recipe is None:
+        return _through_new_arrays(ufunc, inputs, outs, dtype, casting)
+    _RECIPES[key] = recipe
+    return recipe.run(inputs, outs)
+
+
+def _through_new_arrays(
+    ufunc: Any, inputs: Sequence[Any], outs: Sequence[Any], dtype: DType | None, casting: str
+) -> Any:
+    if any(map(is_distributed, inputs)):
+        made = apply(ufunc, inputs, (), dtype, casting)
+    elif ufunc is np.where:
+        made = ufunc(*inputs)
+    else:
+        made = ufunc(*inputs, dtype=dtype, casting=casting)
+    results = []
+    for out, result in zip(outs, made if len(outs) > 1 else (made,), strict=True):
+        if out is not None:
+            assign(out, result)
+        results.append(result if out is None else out)
+    return tuple(results) if len(outs) > 1 else results[0]
+
+
+class _Recipe:
+    """All that a call works out before it looks at a cell. It holds no array."""
+
+    def __init__(
+        self,
+        ufunc: Any,
+        inputs: Sequence[Any],
+        outs: Sequence[Any],
+        layout: Layout,
+        dtypes: list[DType],
+        cast: bool,
+    ) -> None:
+        """With `cast`, the operands' own dtypes would not lead to `dtypes`."""
+        places = [place for place, x in enumerate(inputs) if is_distributed(x)]
+        self._model = next((at for at in places if inputs[at]._layout is layout), places[0] if places else 0)
+        """The place of the input whose library new results are in."""
+        model, results = outs[0] if outs else inputs[self._model], dtypes[len(inputs) :]
+        block = model._buffer
+        self.name, self._compares = ufunc.__name__, ufunc in COMPARISONS
+        self._library, self._device, self._layout = block.library, block.device, layout
+        self._arithmetic = arithmetic = arithmetic_of(block.library, block.device)
+        self._function = arithmetic.function(ufunc, dtypes)
+        if any(out.dtype != wanted for out, wanted in zip(outs, results, strict=False)):
+            self._function = functools.partial(self._function, casting="unsafe")
+        self._makers = [model._maker(layout, dtype) for dtype in results]
+        self._cast = cast or not arithmetic.promotes
+        self.travelling: dict[int, Share] = {}
+        self._block_of = self._fit(operator.attrgetter("local" if block.library.watches else "_local"))
+        self._readers = [self._reader(at, x, dtypes[at]) for at, x in enumerate(inputs)]
+        self._guards = bool(outs) and not arithmetic.minds_overlap
+        self.run: Callable[..., Any] = self._compute if block.device.is_host else self.compute
+        if self.travelling:
+            self.run = self._move_and_compute
+
+    def _fit(self, read: Reader) -> Reader:
+        operand = self._arithmetic.operand
+        return read if operand is None else lambda x: operand(read(x))
+
+    def _reader(self, place: int, x: Any, dtype: DType) -> Reader:
+        """Turns an input into the library's operand for this rank's block."""
+        if type(x) in NUMBERS:
+            return dtype.type
+        share, cells, distributed = Share(x, self._layout), cells_of(x), is_distributed(x)
+        own = (cells.library, cells.device) == (self._library, self._device)
+        usable = own and (cells.dtype == dtype or not self._cast)
+        if share.travels:
+            self.travelling[place] = share
+            return self._fit(lambda arrived: arrived.owner if usable else self._copied(arrived, dtype))
+        if usable and (1,) * (len(share.shape) - len(cells.shape)) + cells.shape == share.shape:
+            return self._block_of if distributed else self._fit(lambda x: x)
+        if usable and all(share.box):
+            index = share.index
+            return self._fit((lambda x: x.local[index]) if distributed else operator.itemgetter(index))
+        return self._fit(lambda x: self._copied(share.part(cells_of(x)), dtype))
+
+    def _copied(self, cells: Buffer, dtype: DType) -> Any:
+        convert(copy := self._library.empty(self._device, cells.shape, dtype), cells)
+        return copy.owner
+
+    def _apart(self, given: Any, operand: Any, outs: Sequence[DistArray]) -> Any:
+        """The operand, or a copy of it if writing the results could change cells that are yet to be read."""
+        if given is outs[0] or type(given) in NUMBERS:
+            return operand
+        cells = given._owned if is_distributed(given) else view(operand)
+        if not any(cells.overlaps(out._buffer) for out in outs):
+            return operand
+        return self._fit(lambda own: self._copied(own, own.dtype))(view(operand))
+
+    def _compute(self, inputs: Sequence[Any], outs: Sequence[Any], model: Any = None) -> Any:
+        operands = map(operator.call, self._readers, inputs)
+        if outs:
+            if self._guards:
+                operands = map(functools.partial(self._apart, outs=outs), inputs, operands)
+            for out in outs:
+                out._wrote()
+        else:
+            model = inputs[self._model] if model is None else model
+            outs = (
+                [self._makers[0](model)] if len(self._makers) == 1 else [make(model) for make in self._makers]
+            )
+            if self._compares:
+                outs[0]._truth = self.name
+        if len(outs) == 1:
+            self._function(*operands, out=self._block_of(outs[0]))
+            return outs[0]
+        self._function(*operands, out=tuple(map(self._block_of, outs)))
+        return tuple(outs)
+
+    def compute(self, inputs: Sequence[Any], outs: Sequence[Any], model: Any = None) -> Any:
+        """With the library's stream current. The inputs that travel are the buffers that have arrived."""
+        if self._library.current(self._device) is not None:
+            return self._compute(inputs, outs, model)
+        with Ordered(self._device, self._library):
+            return self._compute(inputs, outs, model)
+
+    def _move_and_compute(self, inputs: Sequence[Any], outs: Sequence[Any]) -> Any:
+        return elementwise(inputs[self._model], self, inputs, outs)
+
+
+@collective
+def elementwise(model: DistArray, recipe: _Recipe, inputs: Sequence[Any], outs: Sequence[Any]) -> Any:
+    """The collective form of a call, under the name that a profile shows."""
+    operands, moves = list(inputs), []
+    with together(recipe.name, [*outs, *filter(is_distributed, inputs)]) as facts:
+        facts["shapes"] = list(map(shape_of, inputs))
+        for place, share in recipe.travelling.items():
+            move, operands[place] = share.move(inputs[place], inputs[place]._buffer)
+            moves.append(move)
+    for move in moves:
+        move.run()
+    with collectively(model.comm, recipe.name):
+        result = recipe.compute(operands, outs, model)
+    return result

@@ -1,0 +1,178 @@
+"""`a[key]` and `a[key] = values`: reading the key, and choosing the kind of selection."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from distgpu._errors import BadIndex, BadType, also
+from distgpu.array._index_arrays import checked_indices, fill_picked, picked
+from distgpu.array._masks import fill_masked, is_one_value, masked, nonzero
+from distgpu.array._operands import (
+    COMPLAINTS,
+    as_operand,
+    cells_of,
+    check_together,
+    is_distributed,
+    shape_of,
+    together,
+    worded,
+)
+from distgpu.array._views import as_values, assign, change_part, derived, modify, stand_in, window
+from distgpu.backends import on_host, to_numpy
+from distgpu.comm import broadcast_object, collective
+
+if TYPE_CHECKING:
+    from distgpu.array._dist_array import DistArray
+
+_MOST_AXES = 64
+"""NumPy's limit."""
+
+
+def _entry(a: DistArray, given: Any) -> Any:
+    """None, an ellipsis, a slice, an int, or an array of integers or bool: NumPy's or a distributed one."""
+    if given is None or given is ... or type(given) in (slice, int):
+        return given
+    entry = as_operand(given)
+    if is_distributed(entry):
+        check_together([a, entry])
+    elif entry is not None:
+        entry = to_numpy(entry)
+        if not entry.size and isinstance(given, list | tuple | range):
+            entry = entry.astype(np.int64)
+    if entry is None or entry.dtype.kind not in ("biu" if entry.shape else "iu"):
+        kind = f"an array of {entry.dtype}" if getattr(entry, "shape", ()) else f"a {type(given).__name__}"
+        raise also(BadType, IndexError)(
+            f"an index is an integer, a slice, ..., None, or an array of integers or bool, not {kind}"
+        )
+    return entry if entry.shape else int(entry)
+
+
+def _indices(cut: slice, length: int) -> range:
+    indices = range(length)[cut]
+    if len(indices) > 1:
+        return indices
+    start, step = max(indices.start, 0), 1 if indices.step > 0 else -1
+    return range(start, start + step * len(indices), step)
+
+
+def _is_array(item: Any) -> bool:
+    return hasattr(item, "shape")
+
+
+def _is_mask(item: Any) -> bool:
+    return _is_array(item) and item.dtype == bool
+
+
+def _parse(a: DistArray, key: Any) -> tuple[list[Any], bool]:
+    """The key's entries, checked and with a range for each slice and for each axis that it leaves out; and
+    whether its integers and arrays stand side by side."""
+    given = key if isinstance(key, tuple) else (key,)
+    if len(given) > _MOST_AXES:
+        raise BadIndex(f"a key has at most {_MOST_AXES} entries, not {len(given)}")
+    entries = [_entry(a, one) for one in given]
+    taken = sum(x.ndim if _is_mask(x) else x is not None and x is not ... for x in entries)
+    ellipses = sum(x is ... for x in entries)
+    if taken > a.ndim or ellipses > 1:
+        raise BadIndex("a key has at most one ..." if ellipses > 1 else f"{taken} indices for {a.ndim} axes")
+    items: list[Any] = []
+    axis, shape = 0, a.shape
+    for entry in entries if ellipses else (*entries, ...):
+        count = 1
+        if entry is ...:
+            items += map(range, shape[axis : axis + (count := a.ndim - taken)])
+        elif entry is None:
+            items.append(None)
+            count = 0
+        elif type(entry) is slice:
+            items.append(_indices(entry, shape[axis]))
+        elif type(entry) is int:
+            if not -shape[axis] <= entry < shape[axis]:
+                raise BadIndex(
+                    f"index {entry} is out of range for axis {axis}, whose length is {shape[axis]}"
+                )
+            items.append(entry % shape[axis])
+        elif _is_mask(entry):
+            if entry.shape != (wanted := shape[axis : axis + (count := entry.ndim)]):
+                raise BadIndex(
+                    f"the mask has the shape {entry.shape}, and the axes that it selects from {wanted}. "
+                    "A mask of a block's shape goes with .local"
+                )
+            items.append(entry)
+        else:
+            items.append(entry if is_distributed(entry) else checked_indices(entry, shape[axis], axis))
+        axis += count
+    places = [at for at, x in enumerate(entries) if type(x) is int or _is_array(x)]
+    return items, not places or places[-1] - places[0] < len(places)
+
+
+def _is_collective(a: DistArray, key: Any, values: Sequence[Any]) -> bool:
+    """Whether ranks that find no fault with such a key wait for this one. To read, `values` is empty."""
+    given = key if isinstance(key, tuple) else (key,)
+    arrays = [x for x in map(as_operand, given) if x is not None and shape_of(x)]
+    if not values:
+        return bool(arrays) or (len(given) == a.ndim and all(isinstance(x, int | np.integer) for x in given))
+    fills = len(given) == len(arrays) == 1 and cells_of(arrays[0]).dtype == bool and is_one_value(values[0])
+    return bool(arrays) and not (fills and len(shape_of(arrays[0])) == a.ndim)
+
+
+def _items(a: DistArray, key: Any, *values: Any) -> tuple[list[Any], bool]:
+    try:
+        return _parse(a, key)
+    except COMPLAINTS as error:
+        with together("indexing", [a]) if _is_collective(a, key, values) else nullcontext():
+            raise worded("indexing", error) from None
+
+
+def _unmasked(items: Sequence[Any]) -> list[Any]:
+    """With the indices of its true cells in place of each mask."""
+    expanded: list[Any] = []
+    for item in items:
+        expanded += (
+            (nonzero(item) if is_distributed(item) else np.nonzero(item)) if _is_mask(item) else [item]
+        )
+    return expanded
+
+
+@collective
+def _cell(a: DistArray, index: Sequence[int]) -> Any:
+    box = tuple(range(at, at + 1) for at in index)
+    ((owner, _),) = a._layout.owners(box)
+    with together("indexing", [a]) as facts:
+        facts["index"] = tuple(index)
+        cell = on_host(window(a, box)._buffer).tobytes()
+    return np.frombuffer(broadcast_object(a.comm, cell, owner), a.dtype)[0]
+
+
+def get_item(a: DistArray, key: Any) -> Any:
+    items, adjacent = _items(a, key)
+    if all(type(item) is range and item.step > 0 for item in items):
+        return derived(a, functools.partial(window, items=tuple(items)))
+    if all(type(item) is int for item in items):
+        return _cell(a, items)
+    if not any(map(_is_array, items)):
+        return stand_in(a, tuple(items))
+    if len(items) == 1 and _is_mask(items[0]):
+        return masked(a, items[0])
+    return picked(a, _unmasked(items), adjacent)
+
+
+def set_item(a: DistArray, key: Any, values: Any) -> None:
+    try:
+        values = as_values(values, a)
+    except COMPLAINTS as error:
+        raise worded("assignment", error) from None
+    items, adjacent = _items(a, key, values)
+    if not any(map(_is_array, items)):
+        if all(type(item) is int for item in items):
+            items = [range(at, at + 1) for at in items]
+        change_part(a, tuple(items), functools.partial(assign, values=values))
+        return
+    if len(items) == 1 and _is_mask(items[0]):
+        modify(a, lambda target: fill_masked(target, items[0], values))
+    else:
+        modify(a, lambda target: fill_picked(target, _unmasked(items), adjacent, values))

@@ -1,0 +1,117 @@
+"""The cells that a mask of the array's own shape selects. They count in the global array's C order."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from distgpu._errors import BadValue
+from distgpu.array._elementwise import apply
+from distgpu.array._flatten import flat_cuts, lies_flat, regroup
+from distgpu.array._layout import Layout, bare_layout
+from distgpu.array._operands import cells_of, common_shape, is_distributed, shape_of, together
+from distgpu.array._views import assign
+from distgpu.backends import Buffer, arithmetic_of, convert, on_host, ordered, view
+from distgpu.comm import allgather_objects, collective, collectively, peers_of
+from distgpu.plan import Plan, fixed
+
+if TYPE_CHECKING:
+    from distgpu.array._dist_array import DistArray
+
+_CALL = "indexing"
+
+
+def _regroup(a: DistArray, piece: Buffer | None = None) -> Buffer:
+    """This rank's piece of the flattened array. If that is given, it fills the array instead. Collective."""
+    block, cuts, flatten = a._buffer, flat_cuts(a._layout), piece is None
+    with together(_CALL, [a]):
+        piece = piece or block.library.empty(block.device, (cuts[a.comm.rank],), a.dtype)
+        link = peers_of(a.comm).link(block.device)
+        with ordered(block):
+            steps = regroup(link, a._layout, cuts, (fixed(block), block.strides), fixed(piece), flatten)
+            bound = (plan := Plan(block.device, [], steps)).bind()
+    with ordered(block) as stream:
+        plan.execute(bound, stream)
+    return piece
+
+
+def _in_order(a: DistArray) -> Buffer:
+    """Cells that follow those of the lower ranks in C order. Collective."""
+    return a._buffer if lies_flat(a._layout) else _regroup(a)
+
+
+def _beside(a: DistArray, mask: Any) -> DistArray:
+    """The mask with the array's cuts, device and library."""
+    if is_distributed(mask) and mask.cuts == a.cuts and mask._buffer.library is a._buffer.library:
+        return mask
+    assign(copy := a._new(bare_layout(a.cuts, a.comm.rank), np.dtype(bool)), mask)
+    return copy
+
+
+def _joined(a: DistArray, count: int) -> Layout:
+    """The 1-D layout in which this rank has so many cells. Call it right after an agreement."""
+    return bare_layout([allgather_objects(a.comm, count)], a.comm.rank)
+
+
+@collective
+def masked(a: DistArray, mask: Any) -> DistArray:
+    """`a[mask]`. Collective."""
+    flags, cells = _in_order(_beside(a, mask)), _in_order(a)
+    arithmetic = arithmetic_of(cells.library, cells.device)
+    with together(_CALL, [a]), ordered(cells):
+        found = view(arithmetic.bits(cells)[arithmetic.alias(flags)])
+        block = cells.library.empty(cells.device, found.shape, a.dtype)
+        convert(block, found.restride(found.shape, found.strides, dtype=a.dtype))
+    return a._over(_joined(a, block.size), block)
+
+
+@collective
+def nonzero(mask: DistArray) -> tuple[DistArray, ...]:
+    """The global indices of the true cells, for each axis. Collective."""
+    flags, blocks = _in_order(mask), []
+    with together(_CALL, [mask]):
+        start = sum(flat_cuts(mask._layout)[: mask.comm.rank])
+        for indices in np.unravel_index(start + np.flatnonzero(on_host(flags)), mask.shape):
+            blocks.append(flags.library.empty(flags.device, indices.shape, np.dtype(np.int64)))
+            convert(blocks[-1], view(indices))
+    layout = _joined(mask, blocks[0].size)
+    return tuple(mask._over(layout, block) for block in blocks)
+
+
+def is_one_value(values: Any) -> bool:
+    return not is_distributed(values) and shape_of(values) in ((), (1,))
+
+
+def fill_masked(a: DistArray, mask: Any, values: Any) -> None:
+    """`a[mask] = values`, for an array. A single plain value needs no messages of its own."""
+    if not is_one_value(values):
+        _spread_masked(a, mask, values)
+        return
+    # In the array's own dtype, or the other cells would be converted and converted back.
+    block = a._buffer
+    convert(value := block.library.empty(block.device, shape_of(values), a.dtype), cells_of(values))
+    apply(np.where, (mask, value.owner, a), (a,))
+
+
+@collective
+def _spread_masked(a: DistArray, mask: Any, values: Any) -> None:
+    flags, cells = _in_order(_beside(a, mask)), _in_order(a)
+    arithmetic = arithmetic_of(cells.library, cells.device)
+    with together(_CALL, [a]) as facts, ordered(cells):
+        facts["shape of the values"] = shape = shape_of(values)
+        if len(shape) != 1:
+            raise BadValue(f"the values for a mask have one axis, and these have the shape {shape}")
+        chosen = arithmetic.alias(flags)
+        count = int(arithmetic.xp.count_nonzero(chosen))
+    layout = _joined(a, count)
+    with collectively(a.comm, _CALL):
+        common_shape([values], layout.shape)
+        ready = a._new(layout, a.dtype)
+    assign(ready, values)
+    with collectively(a.comm, _CALL), ordered(cells):
+        if count:
+            arithmetic.bits(cells)[chosen] = arithmetic.bits(ready._buffer)
+    if not lies_flat(a._layout):
+        _regroup(a, cells)
+    a._wrote()

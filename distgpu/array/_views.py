@@ -1,0 +1,237 @@
+"""Views of a `DistArray`, the copies that stand for views, and assignment to both."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from distgpu._errors import BadType, BadValue
+from distgpu.array._layout import Layout, lengths
+from distgpu.array._operands import (
+    COMPLAINTS,
+    Share,
+    as_operand,
+    cells_of,
+    check_together,
+    common_shape,
+    is_distributed,
+    shape_of,
+    together,
+    worded,
+)
+from distgpu.backends import Buffer, arithmetic_of, convert, view
+from distgpu.comm import collective, collectively
+
+if TYPE_CHECKING:
+    from distgpu.array._dist_array import DistArray
+
+Basic = tuple[int | range | None, ...]
+"""An index or the indices for each axis, with None for each new axis. At least one axis remains."""
+
+Change = Callable[["DistArray"], object]
+
+
+def _inside(indices: range, block: range) -> range:
+    """Those that lie in the block, counted from its start."""
+    first, last = (len(range(indices.start, end, indices.step)) for end in (block.start, block.stop))
+    kept = indices[first:last]
+    return range(kept.start - block.start, kept.stop - block.start, kept.step)
+
+
+@functools.lru_cache(1024)
+def _cut(layout: Layout, items: Basic) -> tuple[Layout, tuple[Any, ...], bool]:
+    """A window's layout, its index into the block, and whether it is strided on some rank.
+
+    The grid axis of an integer index joins a neighbouring one, whose blocks are then empty on the ranks that
+    do not hold that index. So every rank keeps its cells.
+    """
+    cuts: list[tuple[int, ...]] = []
+    index: list[Any] = []
+    periodic, holds, axes = [], [1], itertools.count()
+    strided = several = False
+    for item in items:
+        if item is None:
+            cut, wraps = [1], False
+            index.append(None)
+        else:
+            axis = next(axes)
+            indices = range(item, item + 1) if isinstance(item, int) else item
+            parts = [_inside(indices, block) for block in layout.blocks[axis]]
+            cut, own = list(map(len, parts)), parts[layout.coords[axis]]
+            padded = [length + sum(layout.widths[axis]) for length in layout.cuts[axis]]
+            gaps = any(0 < length < room for length, room in zip(cut, padded, strict=True))
+            strided |= (several and gaps) or (indices.step > 1 and max(cut) > 1)
+            several |= max(cut) > 1
+            if isinstance(item, int):
+                holds = [earlier * here for earlier in holds for here in cut]
+                index.append(own.start)
+                continue
+            wraps = layout.periodic[axis] and len(item) == layout.shape[axis]
+            index.append(slice(own.start, own.stop, own.step))
+        cuts.append(tuple(here * length for here in holds for length in cut))
+        periodic.append(wraps)
+        holds = [1]
+    cuts[-1] = tuple(length * here for length in cuts[-1] for here in holds)
+    result = Layout(tuple(cuts), ((0, 0),) * len(cuts), tuple(periodic), layout.rank)
+    return result, tuple(index), strided and 0 not in result.shape
+
+
+def _view(a: DistArray, layout: Layout, local: Any, strided: bool) -> DistArray:
+    block = view(local)
+    block.writable = a._buffer.writable
+    result = a._over(layout, block)
+    result._strided = strided or a._strided
+    return result
+
+
+def window(a: DistArray, items: Basic) -> DistArray:
+    """The view that NumPy would give, for ranges that ascend. Not collective."""
+    layout, index, strided = _cut(a._layout, items)
+    if all(layout.box):
+        return _view(a, layout, a.local[index], strided)
+    block = a._buffer
+    return _view(a, layout, block.library.new(block.device, lengths(layout.box), a.dtype)[0], strided)
+
+
+def modify(a: DistArray, change: Change) -> None:
+    """Apply `change` to the array, or to the cells that it stands for."""
+    if a._through:
+        a._through(change)
+    elif not a._buffer.writable:
+        raise BadValue("the array is read-only")
+    else:
+        change(a)
+
+
+def derived(a: DistArray, take: Callable[[DistArray], DistArray]) -> DistArray:
+    """The view `take(a)`, whose changes go wherever those of `a` do."""
+    result = take(a)
+    if a._through:
+        result._through = lambda change: modify(a, lambda original: change(take(original)))
+    return result
+
+
+def _read_only(a: DistArray) -> DistArray:
+    """A view of an array without ghost cells."""
+    block = view(local := a.local[...])
+    arithmetic_of(block.library, block.device).protect(local)
+    block.writable = False
+    return a._over(a._layout, block)
+
+
+def component(a: DistArray, name: str) -> DistArray:
+    """`name` is "real" or "imag"."""
+    if a.dtype.kind == "c":
+        layout = _cut(a._layout, a._layout.whole)[0]
+        return derived(a, lambda whole: _view(whole, layout, getattr(whole.local, name), True))
+    if name == "real":
+        return a
+    assign(zeros := a._new(_cut(a._layout, a._layout.whole)[0], a.dtype), np.zeros((), a.dtype))
+    return _read_only(zeros)
+
+
+def _ascending(items: Basic) -> tuple[Basic, list[int]]:
+    """The same cells, and the result's axes that are then the wrong way round."""
+    kept = [item for item in items if not isinstance(item, int)]
+    return (
+        tuple(item[::-1] if isinstance(item, range) and item.step < 0 else item for item in items),
+        [axis for axis, item in enumerate(kept) if item and item.step < 0 and len(item) > 1],
+    )
+
+
+def _reversed(a: DistArray, axes: Sequence[int]) -> DistArray:
+    """A copy, of an array without ghost cells. Collective if there are axes to reverse."""
+    if not axes:
+        return a.copy()
+    with together("indexing", [a]) as facts:
+        facts["reversed axes"] = axes
+        block = a._buffer[tuple(slice(None, None, -1 if axis in axes else 1) for axis in range(a.ndim))]
+        move, arrived = Share.mirrored(a, axes).move(a, block)
+    move.run()
+    return a._over(a._layout, arrived)
+
+
+def change_part(a: DistArray, items: Basic, change: Change) -> None:
+    """Apply `change` to `a[items]`."""
+    items, axes = _ascending(items)
+
+    def apply(original: DistArray) -> None:
+        part = window(original, items)
+        change(turned := _reversed(part, axes) if axes else part)
+        if axes:
+            assign(part, _reversed(turned, axes))
+
+    modify(a, apply)
+
+
+def stand_in(a: DistArray, items: Basic) -> DistArray:
+    """`a[items]` as a copy. It is read-only but to our own assignments, which go to `a` and then renew it."""
+    ascending, axes = _ascending(items)
+    cells = _reversed(window(a, ascending), axes)
+
+    def through(change: Change) -> None:
+        change_part(a, items, change)
+        part = window(a, ascending)
+        assign(cells, _reversed(part, axes) if axes else part)
+
+    result = _read_only(cells)
+    result._through = through
+    return result
+
+
+def as_values(values: Any, target: DistArray) -> Any:
+    """An array. Python's numbers and sequences take the target's dtype, as in NumPy's assignments."""
+    operand = values if target.dtype.names and isinstance(values, tuple | list) else as_operand(values)
+    if operand is None:
+        raise BadType(f"expected a number or an array, and got {type(values).__name__}")
+    if isinstance(values, int | float | complex | np.generic | list | tuple | range):
+        return np.asarray(values, target.dtype)
+    if is_distributed(operand):
+        check_together([target, operand])
+    return operand
+
+
+def _without_leading_ones(values: Any, ndim: int) -> Any:
+    shape = shape_of(values)
+    extra = len(shape) - ndim
+    if extra <= 0 or set(shape[:extra]) != {1}:
+        return values
+    if is_distributed(values):
+        return window(values, (*[0] * extra, *map(range, shape[extra:])))
+    return values[(0,) * extra]
+
+
+def assign(target: DistArray, values: Any) -> None:
+    """`target[...] = values`. Collective if a rank needs cells of another."""
+    try:
+        values = _without_leading_ones(as_values(values, target), target.ndim)
+        if shape_of(values) not in ((), target.shape):
+            common_shape([values], target.shape)
+        modify(target, functools.partial(_assign, values))
+    except COMPLAINTS as error:
+        raise worded("assignment", error) from None
+
+
+def _assign(values: Any, target: DistArray) -> None:
+    cells = cells_of(values)
+    if not cells.shape or (is_distributed(values) and values.cuts == target.cuts):
+        convert(target._buffer, cells)
+    elif (share := Share(values, target._layout)).travels:
+        assignment(target, values, share, cells)
+    else:
+        convert(target._buffer, share.part(cells))
+    target._wrote()
+
+
+@collective
+def assignment(target: DistArray, values: DistArray, share: Share, cells: Buffer) -> None:
+    """The collective form of `assign`, under the name that a profile shows."""
+    with together("assignment", [target, values]):
+        move, arrived = share.move(values, cells)
+    move.run()
+    with collectively(target.comm, "assignment"):
+        convert(target._buffer, arrived)
