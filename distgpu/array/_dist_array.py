@@ -250,6 +250,8 @@ class DistArray(Operators):
         """
         with named("astype"):
             dtype = as_dtype(dtype)
+            if casting not in ("no", "equiv", "safe", "same_kind", "unsafe"):
+                raise BadValue(f"casting is no, equiv, safe, same_kind or unsafe, not {casting!r}")
             if not np.can_cast(self.dtype, dtype, casting):  # type: ignore[arg-type]
                 raise BadType(f"casting={casting!r} does not allow {self.dtype} to become {dtype}")
         if not copy and dtype == self.dtype:

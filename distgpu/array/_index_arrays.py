@@ -13,7 +13,7 @@ from distgpu._errors import BadIndex
 from distgpu.array._keywords import make_layout
 from distgpu.array._layout import Layout, lengths
 from distgpu.array._operands import Share, cells_of, is_distributed, together
-from distgpu.array._views import assign, window
+from distgpu.array._views import laid_out, window
 from distgpu.backends import Buffer, Shape, arithmetic_of, convert, copy_to, on_host, ordered, view
 from distgpu.comm import collective, collectively
 
@@ -33,7 +33,8 @@ def checked_indices(indices: NDArray[Any], length: int, axis: int) -> NDArray[np
 
 
 def _placed(items: Sequence[Any], adjacent: bool) -> tuple[Shape, list[Any]]:
-    """The result's shape, and for each of the array's axes indices that broadcast to it."""
+    """The result's shape, and for each of the array's axes either indices that broadcast to it, or a range
+    with the result's axis that it runs along."""
     arrays = [item for item in items if not isinstance(item, range | None)]
     try:
         common = np.broadcast_shapes(*(getattr(item, "shape", ()) for item in arrays))
@@ -43,13 +44,12 @@ def _placed(items: Sequence[Any], adjacent: bool) -> tuple[Shape, list[Any]]:
     first = next(at for at, item in enumerate(items) if item is arrays[0]) if adjacent else 0
     others = [item for item in items if isinstance(item, range | None)]
     sizes = [1 if item is None else len(item) for item in others]
-    placed, passed = [], 0
+    placed: list[Any] = []
+    passed = 0
     for item in items:
         if isinstance(item, range | None):
+            placed += [(item, passed + len(common) * (passed >= first))] * (item is not None)
             passed += 1
-            after = len(others) - passed + (len(common) if passed <= first else 0)
-            if item is not None:
-                placed.append(np.arange(item.start, item.stop, item.step).reshape(-1, *[1] * after))
         elif is_distributed(item):
             placed.append(window(item, (*item._layout.whole, *[None] * (len(others) - first))))
         else:
@@ -59,6 +59,11 @@ def _placed(items: Sequence[Any], adjacent: bool) -> tuple[Shape, list[Any]]:
 
 def _own_part(a: DistArray, indices: Any, layout: Layout) -> Buffer:
     """Collective."""
+    if isinstance(indices, tuple):
+        whole, axis = indices
+        own = whole[layout.box[axis].start : layout.box[axis].stop]
+        after = len(layout.shape) - 1 - axis
+        return view(np.arange(own.start, own.stop, own.step).reshape(-1, *[1] * after))
     share = Share(indices, layout)
     if not share.travels:
         return share.part(cells_of(indices))
@@ -75,8 +80,9 @@ class _Requests:
         comm, self._arithmetic = a.comm, arithmetic_of(a._buffer.library, a._buffer.device)
         with together(_CALL, [a, *filter(is_distributed, items)]) as facts:
             facts["shape"], placed = _placed(items, adjacent)
-            plain = [np.ascontiguousarray(x) for x in placed if not is_distributed(x)]
-            facts["the checksums of the indices"] = [zlib.crc32(x) for x in plain]  # type: ignore[arg-type]
+            plain = [np.ascontiguousarray(x) for x in placed if isinstance(x, np.ndarray)]
+            facts["slices"] = [x for x in placed if isinstance(x, tuple)]
+            facts["the checksums of the indices"] = [zlib.crc32(x.data) for x in plain]
             self.layout = make_layout(facts["shape"], comm.rank, comm.size, {})
         parts = [_own_part(a, indices, self.layout) for indices in placed]
         with collectively(comm, _CALL):
@@ -129,12 +135,7 @@ def picked(a: DistArray, items: Sequence[Any], adjacent: bool) -> DistArray:
 def fill_picked(a: DistArray, items: Sequence[Any], adjacent: bool, values: Any) -> None:
     """`a[items] = values`. Of several values for one cell the last stays, as in NumPy."""
     requests, comm = _Requests(a, items, adjacent), a.comm
-    with collectively(comm, _CALL):
-        ready = a._new(requests.layout, a.dtype)
-        if not is_distributed(values):
-            assign(ready, values)
-    if is_distributed(values):
-        assign(ready, values)
+    ready = laid_out(a, requests.layout, a.dtype, values)
     with ordered(a._buffer):
         with collectively(comm, _CALL):
             sent = requests.take(ready._buffer, requests.order)

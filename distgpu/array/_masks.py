@@ -10,8 +10,8 @@ from distgpu._errors import BadValue
 from distgpu.array._elementwise import apply
 from distgpu.array._flatten import flat_cuts, lies_flat, regroup
 from distgpu.array._layout import Layout, bare_layout
-from distgpu.array._operands import cells_of, common_shape, is_distributed, shape_of, together
-from distgpu.array._views import assign
+from distgpu.array._operands import cells_of, is_distributed, shape_of, together
+from distgpu.array._views import laid_out
 from distgpu.backends import Buffer, arithmetic_of, convert, on_host, ordered, view
 from distgpu.comm import allgather_objects, collective, collectively, peers_of
 from distgpu.plan import Plan, fixed
@@ -42,11 +42,10 @@ def _in_order(a: DistArray) -> Buffer:
 
 
 def _beside(a: DistArray, mask: Any) -> DistArray:
-    """The mask with the array's cuts, device and library."""
+    """The mask with the array's cuts, device and library. Collective."""
     if is_distributed(mask) and mask.cuts == a.cuts and mask._buffer.library is a._buffer.library:
         return mask
-    assign(copy := a._new(bare_layout(a.cuts, a.comm.rank), np.dtype(bool)), mask)
-    return copy
+    return laid_out(a, bare_layout(a.cuts, a.comm.rank), np.dtype(bool), mask)
 
 
 def _joined(a: DistArray, count: int) -> Layout:
@@ -104,11 +103,7 @@ def _spread_masked(a: DistArray, mask: Any, values: Any) -> None:
             raise BadValue(f"the values for a mask have one axis, and these have the shape {shape}")
         chosen = arithmetic.alias(flags)
         count = int(arithmetic.xp.count_nonzero(chosen))
-    layout = _joined(a, count)
-    with collectively(a.comm, _CALL):
-        common_shape([values], layout.shape)
-        ready = a._new(layout, a.dtype)
-    assign(ready, values)
+    ready = laid_out(a, _joined(a, count), a.dtype, values)
     with collectively(a.comm, _CALL), ordered(cells):
         if count:
             arithmetic.bits(cells)[chosen] = arithmetic.bits(ready._buffer)

@@ -23,7 +23,7 @@ from distgpu.array._operands import (
     together,
     worded,
 )
-from distgpu.backends import Buffer, arithmetic_of, convert, view
+from distgpu.backends import Buffer, DType, arithmetic_of, convert, view
 from distgpu.comm import collective, collectively
 
 if TYPE_CHECKING:
@@ -235,3 +235,14 @@ def assignment(target: DistArray, values: DistArray, share: Share, cells: Buffer
     move.run()
     with collectively(target.comm, "assignment"):
         convert(target._buffer, arrived)
+
+
+def laid_out(a: DistArray, layout: Layout, dtype: DType, values: Any) -> DistArray:
+    """The values, broadcast into a new array on the device of `a`. Always collective, its errors too."""
+    with collectively(a.comm, "indexing"):
+        result = a._new(layout, dtype)
+        if not is_distributed(values):
+            assign(result, values)
+    if is_distributed(values):
+        assign(result, values)
+    return result

@@ -28,7 +28,7 @@ def columns(comm):
 @pytest.mark.parametrize("seed", range(10))
 def test_random_expressions_selections_and_assignments_equal_numpys(comm, seed):
     # dpnp compiles each function for each dtype as it is first used.
-    dtypes = ["i8", "f8"] if comm.backend == "sycl" else ["?", "i1", "u2", "i8", "f4", "f8"]
+    dtypes = ["f8"] if comm.backend == "sycl" else ["?", "i1", "u2", "i8", "f4", "f8"]
     Twins(comm, seed, dtypes).run(steps=3)
 
 
@@ -261,6 +261,15 @@ def test_cells_do_not_move_while_a_stream_is_captured(u, monkeypatch):
     for call in (lambda: u[::-1], lambda: u[1, 1], lambda: u[u > 3]):
         with pytest.raises(ValueError, match="native node cannot record"):
             call()
+
+
+def test_the_librarys_work_and_ours_keep_their_order(comm):
+    u = dg.ones(comm, 1 << 20)
+    for _ in range(4):
+        u = u + u
+        sums = dg.cumsum(u)
+        u[1:] = sums[1:] - sums[:-1]
+    assert float(dg.sum(u)) == 16 << 20
 
 
 @pytest.mark.gpu

@@ -26,6 +26,8 @@ class DpnpArithmetic(Arithmetic):
     def __init__(self, library: Library, device: Device) -> None:
         super().__init__(library, device)
         self._queue = getattr(library, "_queue", None) or device.public_queue  # type: ignore[attr-defined]
+        self._number = functools.lru_cache(256)(self._upload)
+        """An upload takes several times as long as a small operation."""
         if library is USM:
             self.operand = self._twin
 
@@ -39,6 +41,9 @@ class DpnpArithmetic(Arithmetic):
         if array._twin is None:
             array._twin = self.alias(array._buffer)
         return array._twin
+
+    def _upload(self, number: bytes, dtype: DType) -> Any:
+        return self.xp.asarray(np.frombuffer(number, dtype).reshape(()), sycl_queue=self._queue)
 
     def _check(self, dtype: DType) -> None:
         if dtype.isbuiltin == 2 or dtype.char not in "?bBhHiIlLqQefdFD":
@@ -67,9 +72,11 @@ class DpnpArithmetic(Arithmetic):
         for dtype in dtypes:
             self._check(dtype)
         compute = self.xp.where if ufunc is np.where else super().function(ufunc, dtypes)
-        upload = functools.partial(self.xp.asarray, sycl_queue=self._queue)
 
         def call(*operands: Any, out: Any) -> None:
-            compute(*(upload(x) if isinstance(x, np.generic) else x for x in operands), out=out)
+            arrays = [
+                self._number(x.tobytes(), x.dtype) if isinstance(x, np.generic) else x for x in operands
+            ]
+            compute(*arrays, out=out)
 
         return call

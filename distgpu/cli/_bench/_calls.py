@@ -7,7 +7,6 @@ turns. On a GPU, a case "and wait" is a single call on the idle device.
 from __future__ import annotations
 
 import itertools
-import operator
 import statistics
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -68,7 +67,7 @@ def _operators(comm: dg.Communicator) -> Iterator[Case]:
     x, y = xp.asarray(u.local), xp.asarray(v.local)
     yield "u + v", lambda: u + v, "on .local", lambda: x + y
     yield "u * 2.0", lambda: u * 2.0, "on .local", lambda: x * 2.0
-    yield "u += v", lambda: operator.iadd(u, v), "on .local", lambda: operator.iadd(x, y)
+    yield "u += v", lambda: u.__iadd__(v), "on .local", lambda: x.__iadd__(y)
 
 
 def _communication(comm: dg.Communicator, torch: Any) -> Iterator[Case]:
