@@ -1,6 +1,18 @@
 """Arrays that are split over a Cartesian grid of ranks."""
 
-from distgpu.array._create import distribute, zeros, zeros_like
+from distgpu.array._create import (
+    arange,
+    distribute,
+    empty,
+    empty_like,
+    full,
+    full_like,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
+)
+from distgpu.array._dispatch import NUMPY_FUNCTIONS
 from distgpu.array._dist_array import DistArray, allocate
 from distgpu.array._flatten import block_sizes, flat_cuts, lies_flat, regroup
 from distgpu.array._keywords import least_surface, make_layout, per_side
@@ -16,4 +28,5 @@ from distgpu.array._runs import pieces
 from distgpu.array._save import save
 from distgpu.array._series import Series
 from distgpu.array._stored_array import StoredArray
+from distgpu.array._where import where
 from distgpu.array._wrap import from_local, from_padded

@@ -1,5 +1,6 @@
 """Memory, copies, streams, compilation and launches, behind the one protocol of `_device`."""
 
+from distgpu.backends._arithmetic import Arithmetic
 from distgpu.backends._arrays import (
     SEE,
     as_array,
@@ -16,6 +17,7 @@ from distgpu.backends._arrays import (
     view_in_place,
 )
 from distgpu.backends._buffer import Address, Buffer, Library, Ordered, c_strides, mark_written, ordered
+from distgpu.backends._convert import arithmetic_of, convert
 from distgpu.backends._device import (
     UPLOAD_ROOM,
     Action,
