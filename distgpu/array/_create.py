@@ -98,7 +98,7 @@ def _like(call: str, a: DistArray, dtype: Any, value: Any = None) -> DistArray:
 def zeros(comm: Communicator, shape: Any, dtype: Any = "float64", **layout: Any) -> DistArray:
     """An array of zeros with this global shape, on the communicator's device. Collective.
 
-    The layout keywords are `grid`, `cuts`, `like`, `halo` and `periodic`.
+    The layout keywords are `grid`, `cuts`, `like`, `coarsen`, `halo` and `periodic`.
     """
     return _shaped("zeros", comm, shape, dtype, layout)
 
@@ -204,7 +204,7 @@ def distribute(comm: Communicator, x: Any, *, root: int | None = 0, **layout: An
     """Cut up a copy of `x` over the communicator's devices. Ghost cells are zero. Collective.
 
     Only `root` needs `x`; with `root=None` every rank has it, and nothing is sent.
-    The layout keywords are `grid`, `cuts`, `like`, `halo` and `periodic`.
+    The layout keywords are `grid`, `cuts`, `like`, `coarsen`, `halo` and `periodic`.
     """
     check_communicator(comm, "distribute")
     device = device_of(comm)

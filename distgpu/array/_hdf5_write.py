@@ -14,8 +14,7 @@ from distgpu.array._dist_array import DistArray
 from distgpu.array._fields import Axis, Field, as_measure, check_fields, place
 from distgpu.array._hdf5 import import_h5py
 from distgpu.array._hdf5_header import compose_header
-from distgpu.array._layout import within
-from distgpu.array._npy_write import _interleaved, _write_joined, write_box
+from distgpu.array._npy_write import write_blocks
 from distgpu.comm import Communicator, broadcast_object, collective, collectively, even_share
 from distgpu.files import Part, SharedFile, check_same_meta, meta_to_json, shared_file, warn_of_name
 
@@ -60,24 +59,12 @@ def save(
             for start, data in header:
                 file.write(start, data)
         for name, start in places.fields.items():
-            _write_field(file, start, arrays[name])
+            write_blocks(comm, file, start, arrays[name]._layout, arrays[name]._buffer)
         with collectively(comm, "save"):
             for axis, start in places.coordinates:
                 _write_coordinates(file, start, axis, even_share(axis.length, comm.rank, comm.size))
         before_replacing()
     return fields
-
-
-def _write_field(file: SharedFile, start: int, array: DistArray) -> None:
-    """Collective."""
-    layout, block = array._layout, array._buffer
-    most = _runs.PIECE_BYTES // block.dtype.itemsize
-    if _interleaved(layout, block.dtype.itemsize):
-        _write_joined(array.comm, file, start, layout, block, list(_runs.pieces(layout.whole, most)))
-        return
-    with collectively(array.comm, "save"):
-        for piece in _runs.pieces(layout.box, most):
-            write_box(file, start, layout.shape, piece, block[within(piece, layout.box)])
 
 
 def _write_coordinates(file: SharedFile, start: int, axis: Axis, share: range) -> None:

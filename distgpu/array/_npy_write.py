@@ -26,15 +26,21 @@ def write_npy(comm: Communicator, path: str | os.PathLike[str], layout: Layout, 
     with collectively(comm, "save", dtype=str(block.dtype), cuts=layout.cuts, memory=block.device.backend):
         path, header = as_path(path), encode_header(layout.shape, block.dtype)
         warn_of_name(path, "an array in .npy format", ".npy")
-    most = _runs.PIECE_BYTES // max(block.dtype.itemsize, 1)
     with shared_file(comm, path, len(header) + math.prod(layout.shape) * block.dtype.itemsize) as file:
-        if not _interleaved(layout, block.dtype.itemsize):
-            for piece in _runs.pieces(layout.box, most):
-                write_box(file, len(header), layout.shape, piece, block[within(piece, layout.box)])
-        else:
-            _write_joined(comm, file, len(header), layout, block, list(_runs.pieces(layout.whole, most)))
+        write_blocks(comm, file, len(header), layout, block)
         if comm.rank == 0:
             file.write(0, header)
+
+
+def write_blocks(comm: Communicator, file: SharedFile, start: int, layout: Layout, block: Buffer) -> None:
+    """The global array in C order, from the byte `start` on. Collective."""
+    most = _runs.PIECE_BYTES // max(block.dtype.itemsize, 1)
+    if _interleaved(layout, block.dtype.itemsize):
+        _write_joined(comm, file, start, layout, block, list(_runs.pieces(layout.whole, most)))
+        return
+    with collectively(comm, "save"):
+        for piece in _runs.pieces(layout.box, most):
+            write_box(file, start, layout.shape, piece, block[within(piece, layout.box)])
 
 
 def _interleaved(layout: Layout, itemsize: int) -> bool:

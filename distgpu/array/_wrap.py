@@ -22,6 +22,7 @@ from distgpu.comm import (
 )
 
 
+@collective
 def from_local(comm: Communicator, block: Any, *, axis: int = 0, grid: Any = None) -> DistArray:
     """Wrap each rank's C-contiguous block, of any length. Collective.
 
@@ -30,6 +31,7 @@ def from_local(comm: Communicator, block: Any, *, axis: int = 0, grid: Any = Non
     return _wrap(comm, "from_local", block, axis, grid, 0, False)
 
 
+@collective
 def from_padded(comm: Communicator, block: Any, *, grid: Any, halo: Any, periodic: Any = False) -> DistArray:
     """Wrap each rank's C-contiguous block, whose outer `halo` cells are ghosts. Collective.
 
@@ -78,7 +80,6 @@ def _cuts(call: str, shapes: list[Shape], grid: Shape) -> tuple[tuple[int, ...],
     return tuple(cuts)
 
 
-@collective
 def _wrap(
     comm: Communicator, call: str, block: Any, axis: Any, grid: Any, halo: Any, periodic: Any
 ) -> DistArray:

@@ -9,7 +9,6 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
 
 import distgpu
 from distgpu._errors import BadValue, named
@@ -28,13 +27,10 @@ from distgpu.backends import Shape
 from distgpu.cli._clock import Clock
 from distgpu.cli._memory import check_memory
 from distgpu.cli._output import Figures, counted, report
-from distgpu.comm import collectively
+from distgpu.comm import Communicator, collectively
 from distgpu.files import check_writable, shared_file, shared_source, warn_of_name
 from distgpu.kernel import supported
 from distgpu.scan import SCANS, Scan
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 _FUNCTIONS = {op: name for name, op in SCANS.items()}
 

@@ -6,17 +6,14 @@ import errno
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import file_errors
-from distgpu.comm import broadcast_object, collectively
+from distgpu.comm import Communicator, broadcast_object, collectively
 from distgpu.files._replacing import create, names_for, removed_afterwards, removed_if_killed, take_over
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 Part = tuple[int, bytes | NDArray[Any]]
 """An offset in a file, and what goes there."""

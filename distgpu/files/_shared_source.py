@@ -9,14 +9,10 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
 
 from distgpu._errors import MismatchError, as_path
-from distgpu.comm import allgather_objects, by_value, collectively, even_share
+from distgpu.comm import Communicator, allgather_objects, by_value, collectively, even_share
 from distgpu.files._source import Source, open_source
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 _PIECE_BYTES = 1 << 20
 

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from distgpu.comm import Communicator
 from distgpu.gaussians._pass import Pass
 from distgpu.gaussians._weights import Weights
 from distgpu.random import Keys, Sampler
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 _RELOCATE, _GROW = 0, 2
 """The purpose words of Philox's counter, which are part of what a seed means. That of the noise is 1."""

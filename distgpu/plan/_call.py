@@ -19,7 +19,6 @@ from distgpu.backends import (
     Shape,
     Stream,
     check_in_place,
-    mark_written,
     view,
 )
 from distgpu.plan._ghosts import Debug, Wrote
@@ -137,17 +136,8 @@ class Call:
         prepared.gaps = gaps_of(self._pairs, [x.address if x else 0 for x in self.memory])
         for place, (x, region) in enumerate(zip(self.arrays, self.regions, strict=True)):
             if x and x.library.watches and region.slot in written and place not in self._makers:
-                watcher = _Blocks if hasattr(self.given[place], "_see") else x.library
-                prepared.watched.append((place, watcher, False))
+                prepared.watched.append((place, x.library, hasattr(self.given[place], "_see")))
         return prepared
-
-
-class _Blocks:
-    """Watches a DistArray in its library's place, since a view need not have a `padded` block."""
-
-    @staticmethod
-    def written(array: Any) -> None:
-        mark_written(array._padded_buffer)
 
 
 def model_of(library: Library, device: Device, shape: Shape, dtype: DType) -> Buffer:
@@ -187,8 +177,8 @@ class Prepared:
         self.claim, self.agrees, self.answer = claim, agrees, answer
         self.pairs: Sequence[Pair] = ()
         self.gaps: tuple[int, ...] = ()
-        self.watched: list[tuple[int, Library | type[_Blocks], bool]] = []
-        """The arguments that it writes, if their library wants to know, and whether to pass it `padded`."""
+        self.watched: list[tuple[int, Library, bool]] = []
+        """The arguments that it writes, if their library wants to know, and whether each is a DistArray."""
         if plan is not None:
             self.plan = plan
 

@@ -111,7 +111,7 @@ def _observe(prepared: Prepared, stream: Stream) -> None:
 
 def _mark_written(prepared: Prepared, arrays: Sequence[Any]) -> None:
     for place, library, wrapped in prepared.watched:
-        library.written(arrays[place].padded if wrapped else arrays[place])
+        library.written(arrays[place]._whole.owner if wrapped else arrays[place])
 
 
 def run(
@@ -266,7 +266,7 @@ def record(call: Invocation, numbers: Sequence[Any], terms: Any = None) -> Work:
         raise prepared.error
     arrays: dict[Slot, Buffer] = {}
     for slot, given, x in zip(prepared.plan.arguments, call.arrays, prepared.memory, strict=False):
-        if x and x.library.watches and x.owner is not getattr(given, "padded", given):
+        if x and x.library.watches and x.owner is not given and not hasattr(given, "_see"):
             raise BadValue(
                 f"{operation.name}: a graph cannot follow a conjugated or negated view: resolve it"
             )

@@ -174,9 +174,12 @@ def test_a_write_to_a_view_of_a_tensor_counts_in_its_version(comm, need):
         (4, 4), dtype=need("torch").float64, device=comm.backend.replace("host", "cpu")
     )
     part, versions = dg.from_local(comm, block)[:, ::2], [block._version]
-    for write in (lambda: DOUBLE((4, 2), part, part), lambda: np.cbrt(part, out=part)):
-        write()
-        versions.append(block._version)
+    with dg.Graph(comm) as graph:
+        graph.add(DOUBLE, (4, 2), part, part)
+        for write in (lambda: DOUBLE((4, 2), part, part), graph.launch, lambda: np.rint(part, out=part)):
+            write()
+            versions.append(block._version)
+    assert block.tolist() == [[4, 1, 4, 1]] * 4
     assert versions == sorted(set(versions))
 
 

@@ -8,6 +8,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 from PIL import Image
 
+import distgpu as dg
 from tests.examples.conftest import EXAMPLES
 
 RANKS = (1, 4, 6)
@@ -19,12 +20,16 @@ def commands(ranks):
         "water": "shallow_water --cells 23 --steps 40",
     }
     if ranks == 1:
+        listed["potential"] = "multigrid --cells 16 --series whole/run"
         listed |= {
             "half": f"heat --cells 15 --until {2**-8}",
             "fine": "heat --cells 31",
             "finer": "heat --cells 63",
         }
+    if ranks == 4:
+        listed["begun"] = "multigrid --cells 16 --cycles 3 --series parts/run"
     if ranks == 6:
+        listed["resumed"] = "multigrid --cells 16 --series parts/run"
         listed["restarted"] = f"heat --restart half-1.npy {2**-8}"
     if ranks in (1, 4):
         listed["density"] = "particle_in_cell --cells 16 --particles 3000 --steps 12"
@@ -103,6 +108,18 @@ def test_the_deposit_conserves_mass_and_agrees_with_numpy(results):
         line, density, _ = results[f"density-{ranks}"]
         np.testing.assert_allclose([density.sum(), *masses(line)], mass.sum(), rtol=1e-13)
         np.testing.assert_allclose(density, rows.T @ (mass[:, None] * columns), atol=1e-10)
+
+
+def test_multigrid_agrees_with_a_fourier_solver_and_restarts_on_another_rank_count(results, folder, comm):
+    charge = dg.random.normal(comm, (16, 16), seed=1).gather(None)
+    one = 16**2 * (2 - 2 * np.cos(2 * np.pi * np.arange(16) / 16))
+    eigenvalues = one[:, None] + one
+    eigenvalues[0, 0] = np.inf
+    exact = np.fft.ifft2(np.fft.fft2(charge) / eigenvalues).real
+    np.testing.assert_allclose(results["potential-1"][1], exact, atol=1e-9 * abs(exact).max())
+    assert results["resumed-6"][0].startswith("7 cycles after 3")
+    whole, parts = ([x.read_bytes() for x in sorted(folder.glob(f"{name}/*"))] for name in ("whole", "parts"))
+    assert len(whole) == 11 and whole == parts
 
 
 def test_conjugate_gradients_agree_with_a_direct_solver(results, monkeypatch):

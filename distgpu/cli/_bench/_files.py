@@ -9,18 +9,15 @@ import tracemalloc
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 import distgpu
 from distgpu._errors import file_errors
 from distgpu.cli._bench._timing import Row, measure, optional
-from distgpu.comm import broadcast_object, collectively, even_share
+from distgpu.comm import Communicator, broadcast_object, collectively, even_share
 from distgpu.gaussians import MAIN_FIELDS, SH0, USUAL_ORDER, Gaussians, sh_rest
-
-if TYPE_CHECKING:
-    from distgpu.comm import Communicator
 
 _LAYOUT = (*MAIN_FIELDS, SH0, sh_rest(15))
 _ROW_BYTES = 4 * sum(len(field.properties) for field in _LAYOUT)
