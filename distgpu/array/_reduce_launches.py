@@ -12,30 +12,38 @@ from distgpu.comm import Link
 from distgpu.kernel import Operator, Program, element_form, element_type, skeleton
 from distgpu.plan import Launch, Region, Step, Strided, scratch, table
 
-_THREADS = 256
+THREADS = 256
 _CHUNKS = {
     "c": 1 << 16,  # worth waking a thread for
-    "cl": 16 * _THREADS,  # a cache line of float32 for each work-item
-    "cu": 32 * _THREADS,  # eight vector loads in flight for each thread
+    "cl": 16 * THREADS,  # a cache line of float32 for each work-item
+    "cu": 32 * THREADS,  # eight vector loads in flight for each thread
 }
-_PARTIALS, _RESULT = 1, 2
+PARTIALS, RESULT = 1, 2
 
 
 _MOST_PARTIALS = 2048
 """That finish.cu takes."""
 
 
-def program(operator: Operator, other: DType | None, dialect: str, rows: int = 0) -> Program:
+def program(
+    operator: Operator,
+    other: DType | None,
+    dialect: str,
+    rows: int = 0,
+    stem: str = "array/reduce",
+    **more: int,
+) -> Program:
     """`other` is the dtype of a dot product's second array. `rows` is from `_row_stretch`."""
     second = operator.source if other is None else other
     return skeleton(
-        "array/reduce",
+        stem,
         **operator.defines,
+        **more,
         DG_DOT=other is not None,
         DG_OTHER=element_type(second),
         DG_OTHER_FORM=element_form(second),
         DG_ROWS=rows,
-        DG_THREADS=_THREADS,
+        DG_THREADS=THREADS,
         DG_CHUNK=_CHUNKS[dialect],
     )
 
@@ -76,15 +84,15 @@ def _level(
     (a, _), (b, _) = both = arrays[0], arrays[-1]
     axes, chunk = _axes(shape, both) if shape else [], _CHUNKS[device.dialect]
     other, by_rows = b.dtype if len(arrays) > 1 else None, _row_stretch(device, operator, axes)
-    entry = program(operator, other, device.dialect, by_rows).entry(device, "dg_reduce", "RRWRiRii")
+    entry = program(operator, other, device.dialect, by_rows).entry(device, "dg_reduce", "RRWRiRiiq")
     firsts = list(itertools.accumulate((-(-len(part) // chunk) for part in parts), initial=0))
     target = out if out and firsts[-1] == len(parts) else scratch(firsts[-1], operator.partial)
-    flags = _PARTIALS * (shape is None) | _RESULT * (target.dtype == operator.result)
+    flags = PARTIALS * (shape is None) | RESULT * (target.dtype == operator.result)
     rows = [(first, part.start, len(part)) for first, part in zip(firsts, parts, strict=False)]
     tables = table(device, np.array(rows, np.int64)), len(rows)
     strides = table(device, np.array(axes, np.int64)) if axes else 0, len(axes)
-    threads = chunk if device.dialect == "c" else _THREADS
-    launch = Launch(entry, firsts[-1], threads, a, b, target, *tables, *strides, flags)
+    threads = chunk if device.dialect == "c" else THREADS
+    launch = Launch(entry, firsts[-1], threads, a, b, target, *tables, *strides, flags, operator.divisor)
     return launch, target, list(itertools.starmap(range, itertools.pairwise(firsts)))
 
 
@@ -122,4 +130,7 @@ def steps_on_node(
         steps.append(launch)
         shape, arrays, count = None, [(target, None)], target.size
     partials = arrays[0][0] if count else 0
-    return [*steps, link.meeting(finish_program(operator), "dg_finish", "RiW", partials, count, out)]
+    return [
+        *steps,
+        link.meeting(finish_program(operator), "dg_finish", "RiWq", partials, count, out, operator.divisor),
+    ]

@@ -14,8 +14,8 @@ import numpy as np
 from distgpu._arguments import as_flag
 from distgpu._errors import BadType, BadValue
 from distgpu.array._dist_array import DistArray
+from distgpu.array._reduce_call import reducer, scalar_result
 from distgpu.array._reduce_plan import Reduction
-from distgpu.array._reductions import reducer, scalar_result
 from distgpu.backends import Device, DType, Shape, c_strides
 from distgpu.comm import Peers, peers_of
 from distgpu.kernel import (

@@ -13,7 +13,7 @@ from distgpu.array._reduce_launches import reduce_steps, steps_on_node
 from distgpu.backends import Buffer, Device, Shape, as_dtype
 from distgpu.comm import Link, spans
 from distgpu.kernel import Operator, Partials, Tree, identity
-from distgpu.plan import Copy, Rearrange, Region, Step, Strided, scratch, table
+from distgpu.plan import Rearrange, Region, Step, Strided, scratch, table
 
 
 def loadable(block: Buffer) -> bool:
@@ -30,6 +30,13 @@ def loaded(block: Buffer, cells: Region, steps: list[Step]) -> Strided:
     return packed
 
 
+def of_nothing(device: Device, operator: Operator, out: Region, divisor: float = 1) -> list[Step]:
+    """Fill `out` with the result of no terms."""
+    undefined = complex(np.nan, np.nan) if out.dtype.kind == "c" else np.nan
+    value = np.array([identity(operator.name, out.dtype) if divisor else undefined], out.dtype)
+    return [Rearrange((out.size,), (out, None), (table(device, value), (0,)))]
+
+
 @dataclass(frozen=True)
 class Reduction:
     """Of the terms of all ranks of `link`, or without one of this rank's, into `out`."""
@@ -43,7 +50,7 @@ class Reduction:
         """`arrays` are one block, or the two of a dot product: of `layout`, if that is given."""
         rank, cuts = (0, (math.prod(shape),)) if layout is None else (layout.rank, block_sizes(layout))
         if not sum(cuts):
-            return self._of_nothing()
+            return of_nothing(self.device, self.operator, self.out)
         steps = list[Step]()
         if self.link and layout is not None and exact and not lies_flat(layout):
             # The tree runs over the flattened array, in which such a block is many short ranges.
@@ -64,10 +71,6 @@ class Reduction:
         return self._combined(
             Tree(self.device, self.operator, 1, False), parts, shape, [(terms, None)], [range(terms.size)]
         )
-
-    def _of_nothing(self) -> list[Step]:
-        value = np.array([identity(self.operator.name, self.out.dtype)], self.out.dtype)
-        return [Copy(self.out, table(self.device, value))]
 
     def _combined(
         self,

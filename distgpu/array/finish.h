@@ -7,7 +7,8 @@
 constexpr int RUN = DG_MOST_PARTIALS / DG_THREADS, WARPS = DG_THREADS / DG_LANES;
 
 extern "C" __global__ void __launch_bounds__(DG_THREADS)
-dg_finish(DG_WAIT_PARAMETERS, int32_t slot_bytes, int32_t lanes, const dg_partial* partials, int32_t count, dg_out* out) {
+dg_finish(DG_WAIT_PARAMETERS, int32_t slot_bytes, int32_t lanes, const dg_partial* partials, int32_t count, dg_out* out,
+          int64_t divisor) {
     __shared__ dg_peers peers;
     __shared__ dg_partial warp_totals[WARPS], totals[DG_RANKS];
     DG_BEGIN_WAITING_KERNEL();
@@ -31,5 +32,5 @@ dg_finish(DG_WAIT_PARAMETERS, int32_t slot_bytes, int32_t lanes, const dg_partia
     totals[rank] = total;
     total = totals[0];
     for (int32_t p = 1; p < size; p++) total = dg_combine(total, totals[p]);
-    *out = dg_result(total, false);
+    *out = dg_conclude(total, divisor);
 }

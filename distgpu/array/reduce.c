@@ -19,7 +19,7 @@ static void dg_fill(dg_planes* heap, int64_t start, int64_t count, const dg_in* 
 }
 
 void dg_reduce(int64_t first, int64_t last, const dg_in* a, const dg_other* b, void* out, const int64_t* parts,
-               int32_t part_count, const int64_t* axes, int32_t axis_count, int32_t flags) {
+               int32_t part_count, const int64_t* axes, int32_t axis_count, int32_t flags, int64_t divisor) {
     dg_planes heap;
     dg_partial pending[64];
     for (int64_t group = first; group < last; group++) {
@@ -42,6 +42,6 @@ void dg_reduce(int64_t first, int64_t last, const dg_in* a, const dg_other* b, v
         for (int level = 0; tiles >> level; level++) {
             if (tiles >> level & 1) total = dg_combine_one(pending[level], total);
         }
-        dg_deliver(out, group, total, flags);
+        dg_deliver(out, group, total, flags, divisor);
     }
 }

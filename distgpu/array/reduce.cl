@@ -4,7 +4,7 @@
 #define DG_ITEMS (DG_CHUNK / DG_THREADS)
 
 __kernel void dg_reduce(uint64_t a, uint64_t b, uint64_t out, uint64_t parts, int32_t part_count, uint64_t axes,
-                        int32_t axis_count, int32_t flags) {
+                        int32_t axis_count, int32_t flags, int64_t divisor) {
     __local dg_partial nodes[DG_THREADS];
     const int thread = get_local_id(0), first = thread * DG_ITEMS;
     const dg_chunk chunk = dg_chunk_of(get_group_id(0), DG_POINTER(const int64_t, parts), part_count);
@@ -16,5 +16,5 @@ __kernel void dg_reduce(uint64_t a, uint64_t b, uint64_t out, uint64_t parts, in
         barrier(CLK_LOCAL_MEM_FENCE);
         if ((thread & (2 * size - 1)) == 0) nodes[thread] = dg_combine(nodes[thread], nodes[thread + size]);
     }
-    if (thread == 0) dg_deliver(DG_POINTER(char, out), get_group_id(0), nodes[0], flags);
+    if (thread == 0) dg_deliver(DG_POINTER(char, out), get_group_id(0), nodes[0], flags, divisor);
 }

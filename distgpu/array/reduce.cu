@@ -78,7 +78,7 @@ DG_FN dg_partial dg_total_of_runs(dg_chunk chunk, const dg_in* a, const dg_other
 
 extern "C" __global__ void __launch_bounds__(DG_THREADS)
 dg_reduce(const dg_in* a, const dg_other* b, void* out, const int64_t* parts, int32_t part_count,
-          const int64_t* axes, int32_t axis_count, int32_t flags) {
+          const int64_t* axes, int32_t axis_count, int32_t flags, int64_t divisor) {
     __shared__ dg_partial warp_totals[WARPS];
     const dg_chunk chunk = dg_chunk_of(blockIdx.x, parts, part_count);
     const int warp = threadIdx.x / DG_LANES;
@@ -92,5 +92,5 @@ dg_reduce(const dg_in* a, const dg_other* b, void* out, const int64_t* parts, in
 #endif
     if (threadIdx.x % DG_LANES == 0) warp_totals[warp] = total;
     __syncthreads();
-    if (threadIdx.x == 0) dg_deliver(out, blockIdx.x, dg_sweep_up(warp_totals, WARPS, 1), flags);
+    if (threadIdx.x == 0) dg_deliver(out, blockIdx.x, dg_sweep_up(warp_totals, WARPS, 1), flags, divisor);
 }

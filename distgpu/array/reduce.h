@@ -6,11 +6,12 @@
  *   parts    for each of `part_count` ranges of the flattened input: (first group, start, length)
  *   axes     for each of `axis_count` axes, the fastest first: (length, 2^64 / length, stride in a, in b);
  *            none if both arrays are dense
- *   flags    from the list below */
+ *   flags    from the list below
+ *   divisor  for dg_conclude */
 #include "tree.h"
 
 #define DG_PARTIALS 1 /* `a` holds the partials of an earlier launch. */
-#define DG_RESULT 2   /* `out` is the one element of the result. */
+#define DG_RESULT 2   /* `out` takes results, not partials. */
 
 typedef DG_OTHER dg_other;
 
@@ -75,7 +76,7 @@ DG_FN void dg_terms(dg_partial* terms, const int size, int64_t start, int64_t co
     }
 }
 
-DG_FN void dg_deliver(void* out, int64_t group, dg_partial total, int32_t flags) {
-    if (flags & DG_RESULT) *(dg_out*)out = dg_result(total, false);
-    else ((dg_partial*)out)[group] = total;
+DG_FN void dg_deliver(void* out, int64_t at, dg_partial total, int32_t flags, int64_t divisor) {
+    if (flags & DG_RESULT) ((dg_out*)out)[at] = dg_conclude(total, divisor);
+    else ((dg_partial*)out)[at] = total;
 }

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -101,6 +101,23 @@ class Operator:
     name: str
     source: DType
     result: DType
+    divisor: int = 0
+    """As dg_conclude takes it. It is a kernel's argument, and no part of its source."""
+
+    def dividing_by(self, number: float) -> Self:
+        if not self.rounds:
+            return self
+        return replace(self, divisor=int(np.array(number, self._scalar).view(f"i{self._scalar.itemsize}")))
+
+    @property
+    def of_partials(self) -> Operator:
+        """For kernels that read no elements, so that one program serves every source."""
+        return replace(self, source=self.result)
+
+    @property
+    def commutes(self) -> bool:
+        """Whether swapping two operands changes at most the rounding."""
+        return self.result.kind != "c" or self.name not in ("max", "min")
 
     @property
     def _scalar(self) -> DType:

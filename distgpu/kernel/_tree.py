@@ -32,9 +32,9 @@ def nodes(span: range) -> list[range]:
 @functools.cache
 def recipe_kernel(operator: Operator) -> Kernel:
     return Kernel(
-        "const int64_t* recipe, int64_t count, int64_t lines, int64_t inner, int64_t pitch, "
+        "const int64_t* recipe, int64_t count, int64_t lines, int64_t inner, int64_t pitch, int64_t divisor, "
         "const uint8_t* left, const uint8_t* right, uint8_t* work, uint8_t* target",
-        "dg_follow(recipe, count, i, lines, left, right, work, target, i / inner * pitch + i % inner);",
+        "dg_follow(recipe, count, i, lines, left, right, work, target, i / inner * pitch + i % inner, divisor);",
         name="partials",
         preamble='#include "partials.h"',
         defines=operator.defines,
@@ -122,13 +122,9 @@ class _Recipe:
         if not self.instructions:
             return []
         tree = self._tree
-        # The input's dtype plays no part here, so one program serves them all.
-        kernel = recipe_kernel(replace(tree.operator, source=tree.operator.result))
+        kernel = recipe_kernel(replace(tree.operator.of_partials, divisor=0))
         recipe = table(tree.device, np.array(self.instructions, np.int64))
         work = scratch(self._work_rows * tree.lines, tree.operator.partial)
         tables = (self._known[0].memory, self._known[-1].memory, work, target)
-        return [
-            kernel._step(
-                tree.device, tree.lines, recipe, len(self.instructions), tree.lines, inner, pitch, *tables
-            )
-        ]
+        numbers = len(self.instructions), tree.lines, inner, pitch, tree.operator.divisor
+        return [kernel._step(tree.device, tree.lines, recipe, *numbers, *tables)]

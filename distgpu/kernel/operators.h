@@ -24,7 +24,7 @@ DG_FN dg_partial dg_combine(dg_partial a, dg_partial b) { return dg_lift(dg_comp
 DG_FN dg_value dg_lower(dg_partial p) { return dg_complex(p.re, p.im); }
 DG_FN dg_partial dg_identity(void) { return dg_lift(dg_complex(-0.0f, -0.0f)); }
 
-#elif DG_SUM || !DG_FLOAT_BITS
+#elif DG_SUM || !(DG_FLOAT_BITS || DG_STATISTIC)
 /* Sums and products of integers wrap, for their dg_value is unsigned. */
 #define DG_FIELDS(field) field(dg_value, value)
 DG_DECLARE_PARTIAL
@@ -45,7 +45,9 @@ DG_FN dg_partial dg_identity(void) { return dg_lift((dg_value)DG_IDENTITY); }
 #include "extremum.h"
 #include "product.h"
 #include "logaddexp.h"
+#include "statistics.h"
 
+#if !DG_STATISTIC
 DG_FN dg_partial dg_read(dg_in x) { return dg_lift(DG_WIDEN(DG_IN_FORM, x)); }
 
 /* The identity of a float sum is -0, but an exclusive scan starts with +0. */
@@ -56,6 +58,21 @@ DG_FN dg_out dg_result(dg_partial p, bool exclusive) {
 #endif
     return dg_narrow(dg_lower(p));
 }
+
+/* The result of a reduction. `divisor` holds the bits of a dg_scalar; with 0, this is dg_result. */
+DG_FN dg_out dg_conclude(dg_partial p, int64_t divisor) {
+#if DG_SUM && DG_FLOAT_BITS
+#define DG_DIVIDE(Type, name) p.name /= dg_from_bits((dg_word)divisor);
+    if (divisor) { DG_FIELDS(DG_DIVIDE) }
+#elif DG_PROD && DG_COMPLEX
+    /* A factor of 1 + 0i can flip a zero's sign, and turn an infinity into NaN. How many of them fill up the tree
+     * depends on the backend, and the result must not. */
+    const dg_scalar zero_or_nan = (p.re - p.re) + (p.im - p.im);
+    if (divisor) p.re += zero_or_nan, p.im += zero_or_nan;
+#endif
+    return dg_result(p, false);
+}
+#endif
 
 typedef char dg_partial_has_the_planned_size[sizeof(dg_partial) == DG_PARTIAL_SIZE ? 1 : -1];
 

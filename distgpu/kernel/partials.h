@@ -11,12 +11,12 @@
 /* An instruction is (to, a, b), each a row times four plus a table. With DG_EMIT for b, `to` counts elements
  * of the result from the start of the line, which lies at `origin`. */
 DG_FN void dg_follow(const int64_t* recipe, int64_t count, int64_t line, int64_t lines, const uint8_t* left,
-                     const uint8_t* right, uint8_t* work, uint8_t* target, int64_t origin) {
+                     const uint8_t* right, uint8_t* work, uint8_t* target, int64_t origin, int64_t divisor) {
     for (; count--; recipe += 3) {
         const int64_t to = recipe[0], a = recipe[1], b = recipe[2];
         dg_partial value = DG_ROW(a)[line];
         if (b >= 0) value = dg_combine(value, DG_ROW(b)[line]);
-        if (b == DG_EMIT) ((dg_out*)target)[origin + to] = dg_result(value, false);
+        if (b == DG_EMIT) ((dg_out*)target)[origin + to] = dg_conclude(value, divisor);
         else DG_ROW(to)[line] = value;
     }
 }

@@ -1,0 +1,171 @@
+"""The plan of a reduction along axes. Each rank reduces its block. Where the axes are split, the ranks then share out
+the lines, and each combines the partials of its share: a reduce-scatter."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from distgpu.array._axis_launches import Axis, axis_steps
+from distgpu.array._keywords import make_layout
+from distgpu.array._layout import Box, Layout, lengths, overlap
+from distgpu.backends import Device, Shape, c_strides
+from distgpu.comm import Link, spans
+from distgpu.kernel import Operator, Tree
+from distgpu.plan import Rearrange, Region, Step, Strided, scratch
+
+Boxes = list[Box]
+"""Each rank's part of one array. An axis that has been reduced is still there, with a length of 1."""
+
+
+def boxes_of(layout: Layout) -> Boxes:
+    return list(itertools.product(*layout.blocks))
+
+
+def _size(box: Box) -> int:
+    return math.prod(lengths(box))
+
+
+def _shape(boxes: Boxes) -> Shape:
+    return tuple(max(one.stop for one in axis) for axis in zip(*boxes, strict=True))
+
+
+def _even(shape: Shape, ranks: int, preferred: Boxes | None) -> Boxes:
+    """A rank gets the partials of many others for each of its lines, so it must not have too many lines."""
+    if preferred and max(map(_size, preferred)) <= 2 * -(-math.prod(shape) // ranks):
+        return preferred
+    return boxes_of(make_layout(shape, 0, ranks, {"grid": "auto"}))
+
+
+def _part(array: Region, held: Box, box: Box) -> Strided:
+    """Some cells of a dense array that holds `held`."""
+    strides = c_strides(lengths(held), array.dtype.itemsize)
+    offset = sum((a.start - b.start) * step for a, b, step in zip(box, held, strides, strict=True))
+    dense = all(
+        len(a) == 1 or step == own
+        for a, step, own in zip(box, strides, c_strides(lengths(box), array.dtype.itemsize), strict=True)
+    )
+    return replace(array, offset=array.offset + offset, size=_size(box)), None if dense else strides
+
+
+def _moved(link: Link, source: Region, held: Boxes, target: Region, wanted: Boxes) -> list[Step]:
+    """Both arrays are dense."""
+    me, packs, unpacks, sends, receives = link.rank, list[Step](), list[Step](), [], []
+    for rank in range(link.size):
+        if all(box := overlap(held[me], wanted[rank])):
+            message, strides = place = _part(source, held[me], box)
+            if strides:
+                message = scratch(message.size, message.dtype)
+                packs.append(Rearrange(lengths(box), (message, None), place))
+            sends.append((rank, message.view()))
+        if all(box := overlap(held[rank], wanted[me])):
+            message, strides = place = _part(target, wanted[me], box)
+            if strides:
+                message = scratch(message.size, message.dtype)
+                unpacks.append(Rearrange(lengths(box), place, (message, None)))
+            receives.append((rank, message.view()))
+    return [*packs, *link.exchange(sends, receives), *unpacks]
+
+
+@dataclass(frozen=True)
+class AxisReduction:
+    """Into `out`, which is dense, and is this rank's part of `wanted`. Without `link` there is one rank."""
+
+    device: Device
+    link: Link | None
+    operator: Operator
+    exact: bool
+    wanted: Boxes
+    out: Region
+
+    @property
+    def _rank(self) -> int:
+        return self.link.rank if self.link else 0
+
+    def steps(self, x: Strided, held: Boxes, axes: Sequence[int]) -> list[Step]:
+        """`x` is this rank's part of `held`, an array that is not empty. The axes are in rising order."""
+        now = self._next_axes(held, axes)
+        later = axes[: len(axes) - len(now)]
+        owned = self._spans(held, now)
+        shape = tuple(1 if axis in now else length for axis, length in enumerate(_shape(held)))
+        lines = [
+            tuple(range(bool(span)) if axis in now else one for axis, one in enumerate(box))
+            for box, span in zip(held, owned, strict=True)
+        ]
+        split = len(set(filter(None, owned))) > 1
+        shares = _even(shape, len(held), None if later else self.wanted) if split else lines
+        count = _size(shares[self._rank])
+        tree = Tree(self.device, self.operator, count, self.exact)
+        final = not later and shares == self.wanted
+        target = (
+            self.out if final else scratch(count, self.operator.partial if later else self.operator.result)
+        )
+
+        whole = range(max(span.stop for span in owned))
+        table = tree.table(
+            part for span in sorted(set(owned), key=lambda one: one.start) for part in tree.parts(span)
+        )
+        mine, own = tree.parts(owned[self._rank]), target if len(table.rows) == 1 else table.memory
+        if split:
+            own = scratch(len(mine) * _size(lines[self._rank]), self.operator.partial)
+        steps = self._of_block(x, lengths(held[self._rank]), now, mine, own)
+        if split and self.link:
+            rows = [[table.rows[part] for part in tree.parts(span)] or [0, -1] for span in owned]
+            sources = [(range(some[0], some[-1] + 1), *box) for some, box in zip(rows, lines, strict=True)]
+            steps += _moved(
+                self.link, own, sources, table.memory, [(range(len(table.rows)), *box) for box in shares]
+            )
+        if len(table.rows) > 1 and count and later:
+            totals, combining = tree.combined([whole], table)
+            target, steps = totals.memory, steps + combining
+        elif len(table.rows) > 1 and count:
+            steps += tree.emit({whole: 0}, table, target, count)
+
+        if later:
+            return steps + self.steps((target, None), shares, later)
+        return (
+            steps
+            if final or not self.link
+            else steps + _moved(self.link, target, shares, self.out, self.wanted)
+        )
+
+    def _next_axes(self, held: Boxes, axes: Sequence[int]) -> Sequence[int]:
+        """The last few, which can be reduced together: each rank's terms of a line must be one range of them."""
+        if self.exact:
+            return axes[-1:]
+        shape = _shape(held)
+        split = [at for at, axis in enumerate(axes) if any(0 < len(box[axis]) < shape[axis] for box in held)]
+        return axes if self.operator.commutes or not split else axes[split[-1] :]
+
+    @staticmethod
+    def _spans(held: Boxes, axes: Sequence[int]) -> list[range]:
+        """Which terms of its lines each rank has, with the blocks along `axes` laid end to end."""
+        corners = [tuple(box[axis].start for axis in axes) if all(box) else None for box in held]
+        sizes = {
+            corner: math.prod(len(box[axis]) for axis in axes)
+            for corner, box in zip(corners, held, strict=True)
+            if corner is not None
+        }
+        places = dict(zip(sorted(sizes), spans([sizes[corner] for corner in sorted(sizes)]), strict=True))
+        return [range(0) if corner is None else places[corner] for corner in corners]
+
+    def _of_block(
+        self, x: Strided, shape: Shape, axes: Sequence[int], parts: list[range], out: Region
+    ) -> list[Step]:
+        """`out` gets a row for each of `parts`. If there are several, there is one axis."""
+        cells, itemsize = x[0], x[0].dtype.itemsize
+        strides = x[1] or c_strides(shape, itemsize)
+        every = [Axis(length, stride // itemsize) for length, stride in zip(shape, strides, strict=True)]
+        kept = [one for axis, one in enumerate(every) if axis not in axes][::-1]
+        reduced, steps = [every[axis] for axis in reversed(axes)], list[Step]()
+        for part, row in zip(parts, out.pieces(math.prod(one.length for one in kept) or 1), strict=True):
+            source = cells
+            if len(parts) > 1:
+                reduced = [reduced[0]._replace(length=len(part))]
+                source = replace(
+                    cells, offset=cells.offset + (part.start - parts[0].start) * strides[axes[0]]
+                )
+            steps += axis_steps(self.device, self.operator, source, reduced, kept, row, self.exact)
+        return steps
