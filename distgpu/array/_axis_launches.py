@@ -24,8 +24,9 @@ _LONG_LINE = 32  # from here a line's own loop beats gathering one term of each
 
 # A GPU.
 _LOAD_BYTES, _LOAD_ITEMS = 16, 4  # the widest load; more items would cost registers
-_WIDE_LOADS, _LOADS = 8, 16  # in flight for each thread, of several items or of one
-_HEAVY_LOADS = 4  # where a term has more than 8 bytes
+_LIGHT_BYTES = 8  # of a partial; larger ones leave no registers for wide or many loads
+_LOADS, _FEW_LOADS = 16, 8  # in flight for each thread: of single light items, and of all others
+_LEAST_ALONG = 16  # threads for a line if there are many lines: each more adds to the tree between them
 _ROW_BYTES = (
     256  # that a group reads of each row of neighbouring lines: whole cache lines, ghost cells or not
 )
@@ -42,7 +43,7 @@ class Axis(NamedTuple):
 
 
 def merged(axes: Sequence[Axis]) -> list[Axis]:
-    """From the fastest to the slowest, with neighbours that lie as one axis made one. At least one is left."""
+    """From fast to slow, with neighbours that lie as one axis made one. At least one is left."""
     found: list[Axis] = []
     for axis in axes:
         if found and axis[1:] == tuple(found[-1].length * stride for stride in found[-1][1:]):
@@ -80,7 +81,7 @@ def group_program(operator: Operator, of_partials: bool, run: int, columns: int)
 
 
 def _loads(operator: Operator, wide: int) -> int:
-    return _HEAVY_LOADS if operator.partial.itemsize > 8 else _WIDE_LOADS if wide > 1 else _LOADS
+    return _FEW_LOADS if operator.partial.itemsize > _LIGHT_BYTES or wide > 1 else _LOADS
 
 
 class _Shape(NamedTuple):
@@ -107,38 +108,44 @@ def _on_host(operator: Operator, axis: Axis, kept: list[Axis]) -> _Shape:
     return _Shape(host_program(operator), kept, span, width, span * width, (along,))
 
 
+def _load_items(operator: Operator, x: Region, dense: Axis, others: Sequence[Axis]) -> int:
+    """How many neighbours along `dense` one load takes. The kernel itself checks the array's address."""
+    if x.dtype == operator.partial or operator.partial.itemsize > _LIGHT_BYTES or dense.stride != 1:
+        return 1
+    wide = min(_LOAD_BYTES // x.dtype.itemsize, _LOAD_ITEMS)
+    places = (dense.length, x.offset // x.dtype.itemsize, *(one.stride for one in others))
+    return 1 if any(place % wide for place in places) else wide
+
+
 def _in_groups(
     device: Device, operator: Operator, x: Region, axis: Axis, kept: list[Axis], exact: bool
 ) -> _Shape:
-    fastest, of_partials = _is_fastest(axis, kept), x.dtype == operator.partial
+    fastest = _is_fastest(axis, kept)
     dense, *others = (axis, *kept) if fastest else (kept[0], axis, *kept[1:])
-    wide = (
-        1
-        if of_partials or operator.partial.itemsize > 8
-        else min(_LOAD_BYTES // x.dtype.itemsize, _LOAD_ITEMS)
-    )
-    places = (dense.length, x.offset // x.dtype.itemsize, *(one.stride for one in others))
-    if dense.stride != 1 or any(place % wide for place in places):
-        wide = 1
+    wide = _load_items(operator, x, dense, others)
     run, columns = (wide, 1) if fastest else (1, wide)
     kept = [Axis(kept[0].length // columns, *(stride * columns for stride in kept[0][1:])), *kept[1:]]
-
     lines, batch = math.prod(one.length for one in kept), run * _loads(operator, wide)
-    batches = -(-axis.length // batch)
-    least_width = 1 if fastest else min(_ROW_BYTES // (wide * x.dtype.itemsize), lines)
-    along = min(_power_of_two(batches), max(THREADS // _power_of_two(least_width), 1))
+    batches, enough = -(-axis.length // batch), _GROUPS_PER_UNIT * device.units
+    rounds = 2 if exact else _MOST_ROUNDS  # Two that are added one by one are still the tree.
+
+    least_width = 1 if fastest else _power_of_two(min(_ROW_BYTES // (wide * x.dtype.itemsize), lines))
+    along = min(_power_of_two(batches), THREADS // least_width)
+    while along > _LEAST_ALONG and 2 * batches <= along * rounds and lines * along >= 2 * enough * THREADS:
+        along //= 2
     width, all_rounds = THREADS // along, -(-batches // along)
     strips = -(-lines // width)
-    # Two rounds added one by one are still the tree.
-    rounds = 2 if exact else _MOST_ROUNDS
-    while rounds > 1 and strips * -(-all_rounds // rounds) < _GROUPS_PER_UNIT * device.units:
+    while rounds > 1 and strips * -(-all_rounds // rounds) < enough:
         rounds //= 2
-    rounds = -(-all_rounds // -(-all_rounds // rounds))
+    chunks = -(-all_rounds // rounds)
+    rounds = -(-all_rounds // chunks)
+
     bits = (0, along.bit_length() - 1) if fastest else (width.bit_length() - 1, 0)
     own, gap = (run, along * run) if operator.commutes and not exact else (rounds * batch, run)
-    rest = along, *bits, own, gap, rounds, strips
-    kernel = group_program(operator, of_partials, run, columns)
-    return _Shape(kernel, kept, along * rounds * batch, width, THREADS, rest)
+    kernel = group_program(operator, x.dtype == operator.partial, run, columns)
+    return _Shape(
+        kernel, kept, along * rounds * batch, width, THREADS, (along, *bits, own, gap, rounds, strips)
+    )
 
 
 def _launch(

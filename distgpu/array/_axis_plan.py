@@ -1,5 +1,5 @@
-"""The plan of a reduction along axes. Each rank reduces its block. Where the axes are split, the ranks then share out
-the lines, and each combines the partials of its share: a reduce-scatter."""
+"""The plan of a reduction along axes. Each rank reduces its block. Where the axes are split, the ranks then
+share out the lines, and each combines the partials of its share: a reduce-scatter."""
 
 from __future__ import annotations
 
@@ -30,6 +30,23 @@ def _size(box: Box) -> int:
 
 def _shape(boxes: Boxes) -> Shape:
     return tuple(max(one.stop for one in axis) for axis in zip(*boxes, strict=True))
+
+
+def _same(some: Boxes, others: Boxes) -> bool:
+    return all(a == b or not (all(a) or all(b)) for a, b in zip(some, others, strict=True))
+
+
+def _without(box: Box, axes: Sequence[int]) -> Box:
+    """What is left of a block that is reduced along `axes`."""
+    return tuple(range(bool(one)) if axis in axes else one for axis, one in enumerate(box))
+
+
+def _spans(held: Boxes, axes: Sequence[int]) -> list[range]:
+    """Which terms of its lines each rank has, with the blocks along `axes` laid end to end."""
+    corners = [tuple((box[axis].start, len(box[axis])) for axis in axes) for box in held]
+    blocks = sorted(set(corners))
+    places = dict(zip(blocks, spans([math.prod(n for _, n in block) for block in blocks]), strict=True))
+    return [places[corner] if all(box) else range(0) for corner, box in zip(corners, held, strict=True)]
 
 
 def _even(shape: Shape, ranks: int, preferred: Boxes | None) -> Boxes:
@@ -87,69 +104,49 @@ class AxisReduction:
     def steps(self, x: Strided, held: Boxes, axes: Sequence[int]) -> list[Step]:
         """`x` is this rank's part of `held`, an array that is not empty. The axes are in rising order."""
         now = self._next_axes(held, axes)
-        later = axes[: len(axes) - len(now)]
-        owned = self._spans(held, now)
-        shape = tuple(1 if axis in now else length for axis, length in enumerate(_shape(held)))
-        lines = [
-            tuple(range(bool(span)) if axis in now else one for axis, one in enumerate(box))
-            for box, span in zip(held, owned, strict=True)
-        ]
-        split = len(set(filter(None, owned))) > 1
-        shares = _even(shape, len(held), None if later else self.wanted) if split else lines
+        later, owned = axes[: len(axes) - len(now)], _spans(held, now)
+        lines = shares = [_without(box, now) for box in held]
+        if split := len(set(filter(None, owned))) > 1:
+            shares = _even(_shape(lines), len(held), None if later else self.wanted)
         count = _size(shares[self._rank])
-        tree = Tree(self.device, self.operator, count, self.exact)
-        final = not later and shares == self.wanted
-        target = (
-            self.out if final else scratch(count, self.operator.partial if later else self.operator.result)
-        )
+        final = not later and _same(shares, self.wanted)
+        dtype = self.operator.partial if later else self.operator.result
+        totals = self.out if final else scratch(count, dtype)
 
-        whole = range(max(span.stop for span in owned))
-        table = tree.table(
-            part for span in sorted(set(owned), key=lambda one: one.start) for part in tree.parts(span)
-        )
-        mine, own = tree.parts(owned[self._rank]), target if len(table.rows) == 1 else table.memory
-        if split:
-            own = scratch(len(mine) * _size(lines[self._rank]), self.operator.partial)
-        steps = self._of_block(x, lengths(held[self._rank]), now, mine, own)
+        tree = Tree(self.device, self.operator, count, self.exact)
+        parts = [tree.parts(span) for span in owned]
+        table = tree.table(sorted({part for some in parts for part in some}, key=lambda part: part.start))
+        mine, shape = parts[self._rank], lengths(held[self._rank])
         if split and self.link:
-            rows = [[table.rows[part] for part in tree.parts(span)] or [0, -1] for span in owned]
-            sources = [(range(some[0], some[-1] + 1), *box) for some, box in zip(rows, lines, strict=True)]
-            steps += _moved(
-                self.link, own, sources, table.memory, [(range(len(table.rows)), *box) for box in shares]
-            )
-        if len(table.rows) > 1 and count and later:
-            totals, combining = tree.combined([whole], table)
-            target, steps = totals.memory, steps + combining
-        elif len(table.rows) > 1 and count:
-            steps += tree.emit({whole: 0}, table, target, count)
+            own = scratch(len(mine) * _size(lines[self._rank]), self.operator.partial)
+            rows = [range(table.rows[x[0]], table.rows[x[-1]] + 1) if x else range(0) for x in parts]
+            sources = [(some, *box) for some, box in zip(rows, lines, strict=True)]
+            targets = [(range(len(table.rows)), *box) for box in shares]
+            steps = self._of_block(x, shape, now, mine, own)
+            steps += _moved(self.link, own, sources, table.memory, targets)
+        else:
+            steps = self._of_block(x, shape, now, mine, table.memory if len(table.rows) > 1 else totals)
+        if len(table.rows) > 1 and count:
+            whole = range(max(span.stop for span in owned))
+            if later:
+                combined, combining = tree.combined([whole], table)
+                totals, steps = combined.memory, steps + combining
+            else:
+                steps += tree.emit({whole: 0}, table, totals, count)
 
         if later:
-            return steps + self.steps((target, None), shares, later)
-        return (
-            steps
-            if final or not self.link
-            else steps + _moved(self.link, target, shares, self.out, self.wanted)
-        )
+            return steps + self.steps((totals, None), shares, later)
+        if self.link and not final:
+            steps += _moved(self.link, totals, shares, self.out, self.wanted)
+        return steps
 
     def _next_axes(self, held: Boxes, axes: Sequence[int]) -> Sequence[int]:
-        """The last few, which can be reduced together: each rank's terms of a line must be one range of them."""
+        """The last few. Where the order counts, each rank's terms of a line must be one range of them."""
         if self.exact:
             return axes[-1:]
         shape = _shape(held)
         split = [at for at, axis in enumerate(axes) if any(0 < len(box[axis]) < shape[axis] for box in held)]
         return axes if self.operator.commutes or not split else axes[split[-1] :]
-
-    @staticmethod
-    def _spans(held: Boxes, axes: Sequence[int]) -> list[range]:
-        """Which terms of its lines each rank has, with the blocks along `axes` laid end to end."""
-        corners = [tuple(box[axis].start for axis in axes) if all(box) else None for box in held]
-        sizes = {
-            corner: math.prod(len(box[axis]) for axis in axes)
-            for corner, box in zip(corners, held, strict=True)
-            if corner is not None
-        }
-        places = dict(zip(sorted(sizes), spans([sizes[corner] for corner in sorted(sizes)]), strict=True))
-        return [range(0) if corner is None else places[corner] for corner in corners]
 
     def _of_block(
         self, x: Strided, shape: Shape, axes: Sequence[int], parts: list[range], out: Region

@@ -7,7 +7,7 @@ import itertools
 import math
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from distgpu.backends import Buffer, DType, Shape, check_out, number_kind, refus
 from distgpu.kernel import STATISTICS, Operator, operator_for, statistic_for, supported
 from distgpu.plan import Call, Prepared, Rearrange, Step, model_of, scratch
 
+_DIVIDE = ("mean", "var", "std")
 _NEED_A_TERM = {"min": "minimum", "max": "maximum", "argmin": "minimum", "argmax": "maximum"}
 
 
@@ -60,9 +61,7 @@ def _check_alike(a: Any, b: Any, blocks: list[Buffer]) -> None:
         raise BadType(f"the arrays lie on {blocks[0].device} and {blocks[-1].device}")
 
 
-def _axes(given: Sequence[Any] | None, ndim: int) -> tuple[int, ...]:
-    if given is None:
-        return tuple(range(ndim))
+def _axes(given: Sequence[Any], ndim: int) -> tuple[int, ...]:
     for axis in given:
         if isinstance(axis, bool | list):
             raise BadType(f"axis must be an integer, a tuple of integers or None, not {axis!r:.40}")
@@ -116,13 +115,8 @@ def _distributed_result(call: Call, axes: Shape, keepdims: bool, shape: Shape, d
             raise BadValue(f"out has shape {out.shape}, and the result has {shape}")
         check_out(call.written(1), call.array(1).shape, dtype, device)
         return out._layout
-    keywords = {}
-    if all(a.grid[axis] == 1 for axis in axes):
-        left = [axis for axis in range(a.ndim) if keepdims or axis not in axes]
-        keywords = {
-            "cuts": [(1,) if axis in axes else a.cuts[axis] for axis in left],
-            "periodic": [a.periodic[axis] and axis not in axes for axis in left],
-        }
+    cuts = [(1,) if axis in axes else cut for axis, cut in enumerate(a.cuts) if keepdims or axis not in axes]
+    keywords = {"cuts": cuts} if all(a.grid[axis] == 1 for axis in axes) else {}
     layout = make_layout(shape, a.comm.rank, a.comm.size, keywords)
 
     def make(arrays: list[Any]) -> tuple[DistArray, int]:
@@ -150,9 +144,22 @@ def _result(call: Call, axes: Shape, keepdims: bool, shape: Shape, dtype: DType)
     return [tuple(map(range, shape))] * (call.given[0].comm.size if call.ranks else 1)
 
 
+class _Options(NamedTuple):
+    reproducible: bool
+    keepdims: bool
+    ddof: float
+    axis: tuple[int, ...]
+
+
+def _options(
+    ndim: int, reproducible: Any, keepdims: Any = False, ddof: Any = 0, named: bool = False, *axes: Any
+) -> _Options:
+    flags = as_flag(reproducible, "reproducible"), as_flag(keepdims, "keepdims")
+    return _Options(*flags, _ddof(ddof), _axes(axes, ndim) if named else tuple(range(ndim)))
+
+
 def prepare(call: Call) -> Prepared:
-    """The options are `reproducible`; and unless they are the defaults, `keepdims`, `ddof`, whether any axes
-    are named, and those. The arrays end with `out`."""
+    """The options are as `_options` takes them. The arrays end with `out`."""
     name, a, last = call.operation.name, call.given[0], len(call.given) - 1
     blocks = [call.array(place) for place in range(last)]
     _check_alike(a, call.given[-2], blocks)
@@ -160,34 +167,26 @@ def prepare(call: Call) -> Prepared:
         refuse_gradients(block)
     layout, device = a._layout if call.ranks else None, blocks[0].device
     shape, operator = (layout or blocks[0]).shape, reducer(name, *(block.dtype for block in blocks))
-    reproducible, keepdims, ddof, named, *given = (*call.options, False, 0, False)[
-        : max(len(call.options), 4)
-    ]
-    axes = _axes(given if named else None, len(shape))
-    facts = call.claim.facts = {
-        "dtype": ", ".join(str(block.dtype) for block in blocks),
-        "reproducible": as_flag(reproducible, "reproducible"),
-    }
+    reproducible, keepdims, ddof, axes = options = _options(len(shape), *call.options)
+    call.claim.facts = {"dtype": ", ".join(str(block.dtype) for block in blocks), **options._asdict()}
     if layout is not None:
-        facts.update(cuts=layout.cuts, route=call.ranks.route(device))
-    facts.update(axis=axes, keepdims=as_flag(keepdims, "keepdims"), ddof=_ddof(ddof))
-    terms = math.prod(shape[axis] for axis in axes)
+        call.claim.facts.update(cuts=layout.cuts, route=call.ranks.route(device))
+    terms, whole = math.prod(shape[axis] for axis in axes), len(axes) == len(shape)
     if name in _NEED_A_TERM and not terms:
-        raise BadValue(
-            f"an empty {'array' if len(axes) == len(shape) else 'axis'} has no {_NEED_A_TERM[name]}"
-        )
-    divisor = max(terms - float(ddof), 0) if name in ("mean", "var", "std") else 1
-    if name in ("mean", "var", "std", "prod"):
+        raise BadValue(f"an empty {'array' if whole else 'axis'} has no {_NEED_A_TERM[name]}")
+    divisor = 1 if name not in _DIVIDE else max(terms - ddof, 0)
+    if name in (*_DIVIDE, "prod"):  # With a divisor, dg_conclude also settles a complex product's bits.
         operator = operator.dividing_by(divisor)
     reduced = tuple(1 if axis in axes else length for axis, length in enumerate(shape))
-    wanted = _result(call, axes, bool(keepdims), reduced, operator.result)
+    wanted = _result(call, axes, keepdims, reduced, operator.result)
 
-    link, exact = call.ranks and call.ranks.link(device, call.mode), bool(reproducible) and operator.rounds
+    link, exact = call.ranks and call.ranks.link(device, call.mode), reproducible and operator.rounds
     result, out = call.array(last), call.regions[last]
-    # Only the last step of a whole array's reduction writes, but each group along an axis does.
-    whole = len(axes) == len(shape) and (not name.startswith("arg") or not layout or lies_flat(layout))
-    direct = result.size == 1 if whole else result.fillable and not call.overlap(0, last)
-    target = out if direct and result.plain else scratch(1 if whole else result.size, operator.result)
+    # An index needs its terms in order, and blocks that interleave give them so only axis by axis.
+    whole = whole and (not name.startswith("arg") or layout is None or lies_flat(layout))
+    # A whole array has been read before its result is written.
+    direct = result.fillable and (result.size if whole else not call.overlap(0, last))
+    target = out if direct else scratch(1 if whole else result.size, operator.result)
     steps: list[Step] = []
     arrays = [loaded(block, cells, steps) for block, cells in zip(blocks, call.regions, strict=False)]
     if 0 in shape:
@@ -197,7 +196,7 @@ def prepare(call: Call) -> Prepared:
     else:
         held = boxes_of(layout) if layout else [tuple(map(range, shape))]
         steps += AxisReduction(device, link, operator, exact, wanted, target).steps(arrays[0], held, axes)
-    if target is not out and result.size:
+    if not direct and result.size:
         steps.append(Rearrange(result.shape, (out, result.strides), (target, None)))
     call.outputs.add(last)
     return call.prepared(device, steps, call.answering(last))

@@ -32,7 +32,7 @@ def _reduce(
     """`arrays` end with `out`."""
     options: tuple[Any, ...] = (reproducible,)
     if axis is not None or keepdims is not False or ddof is not False:
-        # One by one, since a key has each option's type, and (1.0,) would pass for (1,). It takes no Python float.
+        # A key takes no Python float. It has each option's type, but (1.0,) would pass for (1,).
         axes = axis if isinstance(axis, tuple) else () if axis is None else (axis,)
         options += keepdims, np.float64(ddof) if type(ddof) is float else ddof, axis is not None, *axes
     whole = arrays[0] if isinstance(arrays[0], DistArray) else arrays[-2]
@@ -55,11 +55,11 @@ def sum(
 ) -> Any:
     """The sum along `axis`: one axis, a tuple of them, or None for all. Collective if `a` is a `DistArray`.
 
-    A result without axes is a 0-d array on the device, with the same bits on every rank, and `out` is then an
-    array of one element. Any other result of a `DistArray` is a `DistArray` without ghost cells: it keeps the cuts
-    of the other axes if the reduced ones are not split, and else has the default layout. `out` may have any layout.
-    The dtype is NumPy's; 16-bit floats accumulate in float32. With `reproducible=True` the bits do not depend on
-    the ranks, the split or the backend.
+    A result without axes is a 0-d array on the device, with the same bits on every rank; `out` is then an
+    array of one element. Any other result of a `DistArray` is a `DistArray` without ghost cells. It keeps the
+    cuts of the other axes if the reduced ones are not split, and else has the default layout; `out` may have
+    any. The dtype is NumPy's; 16-bit floats accumulate in float32. With `reproducible=True` the bits do not
+    depend on the ranks, the split or the backend, and along one axis they are the last of `cumsum`.
     """
     return _reduce("sum", (a, out), reproducible, axis, keepdims)
 

@@ -6,16 +6,17 @@
 
 #define DG_STACK (2 * DG_PITCH) /* Below it lies the heap. */
 
+/* Vectors would gain these loops little, and double the compilation. */
+#define DG_ONE_BY_ONE(i, count) _Pragma("omp simd safelen(1)") for (int64_t i = 0; i < (count); i++)
+
 DG_LOOP void dg_fill(dg_planes* planes, int64_t to, const void* x, int64_t at, int64_t step, int64_t count, int32_t flags) {
     const dg_in* from = (const dg_in*)x + at;
     if (flags & DG_PARTIALS) {
-        _Pragma("omp simd safelen(1)")
-        for (int64_t i = 0; i < count; i++) dg_put(planes, to + i, ((const dg_partial*)x)[at + i * step]);
+        DG_ONE_BY_ONE(i, count) dg_put(planes, to + i, ((const dg_partial*)x)[at + i * step]);
     } else if (step == 1) {
         DG_EACH(i, count) dg_put(planes, to + i, dg_read(from[i]));
     } else {
-        _Pragma("omp simd safelen(1)")
-        for (int64_t i = 0; i < count; i++) dg_put(planes, to + i, dg_read(from[i * step]));
+        DG_ONE_BY_ONE(i, count) dg_put(planes, to + i, dg_read(from[i * step]));
     }
 }
 
@@ -39,12 +40,20 @@ static void dg_along(dg_planes* planes, int64_t to, const void* x, int64_t at, i
             DG_EACH(i, leaves - terms) dg_put(planes, DG_TILE + row * leaves + terms + i, dg_identity());
         }
         dg_heap_up(planes, rows, leaves);
-        for (int64_t row = 0; row < rows; row++) dg_put(planes, to + line + row, dg_get(planes, fit + row));
+        DG_ONE_BY_ONE(row, rows) dg_put(planes, to + line + row, dg_get(planes, fit + row));
     }
 }
 
 DG_LOOP void dg_merge(dg_planes* planes, int64_t to, int64_t count) {
     DG_EACH(i, count) dg_put(planes, to + i, dg_combine(dg_get(planes, to + i), dg_get(planes, to + DG_PITCH + i)));
+}
+
+DG_LOOP void dg_write(void* out, int64_t at, int64_t step, const dg_planes* planes, int64_t count, int32_t flags, int64_t divisor) {
+    if (step == 1 && flags & DG_RESULT) {
+        DG_EACH(i, count) ((dg_out*)out)[at + i] = dg_conclude(dg_get(planes, DG_STACK + i), divisor);
+    } else {
+        DG_ONE_BY_ONE(i, count) dg_deliver(out, at + i * step, dg_get(planes, DG_STACK + i), flags, divisor);
+    }
 }
 
 void dg_axis(int64_t first, int64_t last, const void* x, void* out, const int64_t* axes, int32_t axis_count, int64_t lines,
@@ -68,9 +77,7 @@ void dg_axis(int64_t first, int64_t last, const void* x, void* out, const int64_
                 for (int64_t twin = size; done & twin; twin *= 2) dg_merge(&planes, top -= DG_PITCH, count);
             }
             while ((top -= DG_PITCH) > DG_STACK) dg_merge(&planes, top - DG_PITCH, count);
-            for (int64_t i = 0; i < count; i++) {
-                dg_deliver(out, chunk * lines + place.b + i * place.b_step, dg_get(&planes, DG_STACK + i), flags, divisor);
-            }
+            dg_write(out, chunk * lines + place.b, place.b_step, &planes, count, flags, divisor);
         }
     }
 }

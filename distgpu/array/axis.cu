@@ -3,7 +3,8 @@
 #include "axis_group.h"
 #include "kernel/early.h"
 
-extern "C" __global__ void __launch_bounds__(DG_THREADS)
+/* Left to itself, ptxas saves registers by waiting for each load before the next. Four groups leave it 64. */
+extern "C" __global__ void __launch_bounds__(DG_THREADS, 4)
 dg_axis(const dg_item* x, void* out, const int64_t* axes, DG_GROUP_PARAMETERS) {
     __shared__ dg_partial nodes[DG_COLUMNS * DG_THREADS];
     DG_AWAIT_PREDECESSOR();

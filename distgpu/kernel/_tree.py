@@ -32,9 +32,10 @@ def nodes(span: range) -> list[range]:
 @functools.cache
 def recipe_kernel(operator: Operator) -> Kernel:
     return Kernel(
-        "const int64_t* recipe, int64_t count, int64_t lines, int64_t inner, int64_t pitch, int64_t divisor, "
-        "const uint8_t* left, const uint8_t* right, uint8_t* work, uint8_t* target",
-        "dg_follow(recipe, count, i, lines, left, right, work, target, i / inner * pitch + i % inner, divisor);",
+        "const int64_t* recipe, int64_t count, int64_t lines, int64_t inner, int64_t pitch, "
+        "int64_t divisor, const uint8_t* left, const uint8_t* right, uint8_t* work, uint8_t* target",
+        "const int64_t origin = i / inner * pitch + i % inner;\n"
+        "dg_follow(recipe, count, i, lines, left, right, work, target, origin, divisor);",
         name="partials",
         preamble='#include "partials.h"',
         defines=operator.defines,
