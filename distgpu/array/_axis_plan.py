@@ -51,7 +51,7 @@ def _spans(held: Boxes, axes: Sequence[int]) -> list[range]:
 
 def _even(shape: Shape, ranks: int, preferred: Boxes | None) -> Boxes:
     """A rank gets the partials of many others for each of its lines, so it must not have too many lines."""
-    if preferred and max(map(_size, preferred)) <= 2 * -(-math.prod(shape) // ranks):
+    if preferred and max(map(_size, preferred)) <= 1.5 * -(-math.prod(shape) // ranks):
         return preferred
     return boxes_of(make_layout(shape, 0, ranks, {"grid": "auto"}))
 

@@ -182,7 +182,7 @@ def test_mistakes_are_raised_on_every_rank_and_change_nothing(comm):
         (False, TypeError, "a tuple of integers"),
     ]:
         with pytest.raises(error, match=message):
-            a.sum(axis if last else 0, out=out)
+            a.sum(axis, out=out)
     for call, error, message in [
         (lambda: a.sum(1, out=out), ValueError, r"out has shape \(4,\), and the result has \(6,\)"),
         (lambda: a.argmax(0, out=out), TypeError, "out has dtype float32"),
@@ -197,6 +197,8 @@ def test_mistakes_are_raised_on_every_rank_and_change_nothing(comm):
     if comm.size > 1:
         with pytest.raises(dg.MismatchError, match="disagree on axis"):
             a.sum(int(last))
+        with pytest.raises(dg.MismatchError, match="axis 2 is out of range"):
+            a.sum(2 * last, out=out)
     assert whole(out).tolist() == [5] * 4 and whole(a.sum(0)).tolist() == [6] * 4
 
 
