@@ -22,8 +22,23 @@ from distgpu.array._move import store
 from distgpu.array._npy_header import encode_header
 from distgpu.array._npy_read import NpyFile
 from distgpu.array._npy_write import write_box
+from distgpu.array._numpy_reductions import NUMPY_REDUCTIONS
 from distgpu.array._reduce_loop import reduce
-from distgpu.array._reductions import all, any, max, min, sum, vdot
+from distgpu.array._reductions import (
+    all,
+    any,
+    argmax,
+    argmin,
+    max,
+    mean,
+    min,
+    norm,
+    prod,
+    std,
+    sum,
+    var,
+    vdot,
+)
 from distgpu.array._runs import pieces
 from distgpu.array._save import save
 from distgpu.array._series import Series

@@ -22,5 +22,6 @@ from distgpu.kernel._parameters import Declaration, c_name
 from distgpu.kernel._program import Program, skeleton
 from distgpu.kernel._results import fuses, reducing
 from distgpu.kernel._source import Source
+from distgpu.kernel._statistics import STATISTICS, statistic_for
 from distgpu.kernel._tree import Partials, Tree
 from distgpu.kernel._variant import loop_shape

@@ -149,6 +149,7 @@ OPERATIONS = {
     "index arrays": on(line, lambda a: a[[0, -1]]),
     "sum": on(line, dg.sum),
     "reproducible sum": on(line, lambda a: dg.sum(a, reproducible=True)),
+    "mean along an axis": on(field, lambda a: dg.mean(a, 0)),
     "cumsum": on(line, dg.cumsum),
     "reproducible cumsum": on(line, lambda a: dg.cumsum(a, reproducible=True)),
     "flattened cumsum": on(field, dg.cumsum),

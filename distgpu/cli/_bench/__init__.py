@@ -35,6 +35,7 @@ SUITES = (
     "graph",
     "scan",
     "random",
+    "axes",
     "fhe",
 )
 
