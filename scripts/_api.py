@@ -75,6 +75,11 @@ def _members(module, node):
             members |= {own: Entry(own, "", told) for own, _, told in _definitions(member.body, r"self\.")}
         if ".setter" not in marks:
             members[name] = Entry(name, "" if "property" in marks else _signature(member, True), doc)
+    if node.name == "DistArray":  # The reductions attach themselves.
+        reductions = "distgpu.array._reductions"
+        for name in ast.literal_eval(_find(reductions, "_METHODS")[1].value):
+            signature = _signature(_find(reductions, name)[1], False).replace("(a, ", "(")
+            members[name] = Entry(name, signature, f"`dg.{name}` of this array.")
     return members
 
 
