@@ -1,5 +1,6 @@
 """Arrays that are split over a Cartesian grid of ranks."""
 
+from distgpu.array import _numpy_reductions
 from distgpu.array._create import (
     arange,
     distribute,
@@ -22,7 +23,6 @@ from distgpu.array._move import store
 from distgpu.array._npy_header import encode_header
 from distgpu.array._npy_read import NpyFile
 from distgpu.array._npy_write import write_box
-from distgpu.array._numpy_reductions import NUMPY_REDUCTIONS
 from distgpu.array._reduce_loop import reduce
 from distgpu.array._reductions import (
     all,

@@ -10,6 +10,7 @@ import numpy as np
 
 from distgpu._errors import BadType, BadValue
 from distgpu.array import _reductions as ours
+from distgpu.array._dispatch import NUMPY_FUNCTIONS
 from distgpu.array._dist_array import DistArray
 from distgpu.comm import peers_of
 from distgpu.plan import Call, Operation, PlanCache, Prepared, run
@@ -74,11 +75,12 @@ def _as_numpy(
 
 _SAME_NAME = ("sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "any", "all")
 
-NUMPY_REDUCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
-    **{getattr(np, name): _as_numpy(getattr(np, name), getattr(ours, name)) for name in _SAME_NAME},
-    np.amin: _as_numpy(np.amin, ours.min),
-    np.amax: _as_numpy(np.amax, ours.max),
-    np.linalg.norm: _as_numpy(np.linalg.norm, ours.norm, _norm_keywords),
-    np.vdot: lambda a, b, /: ours.vdot(a, b),
-}
-"""For `__array_function__`."""
+NUMPY_FUNCTIONS.update(
+    {
+        **{getattr(np, name): _as_numpy(getattr(np, name), getattr(ours, name)) for name in _SAME_NAME},
+        np.amin: _as_numpy(np.amin, ours.min),
+        np.amax: _as_numpy(np.amax, ours.max),
+        np.linalg.norm: _as_numpy(np.linalg.norm, ours.norm, _norm_keywords),
+        np.vdot: lambda a, b, /: ours.vdot(a, b),
+    }
+)

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import distgpu as dg
-from distgpu.array._numpy_reductions import NUMPY_REDUCTIONS
 from tests.array.samples import assert_identical, random_layout, random_shape
 from tests.scan.oracle import tree_cumsum
 
@@ -213,9 +212,9 @@ def test_numpys_signatures(comm):
         (np.argmax, (1,), {"keepdims": True}),
         (np.linalg.norm, (2, 0), {}),
     ]:
-        got = NUMPY_REDUCTIONS[function](a, *arguments, **keywords)
+        got = function(a, *arguments, **keywords)
         np.testing.assert_allclose(whole(got), function(x, *arguments, **keywords), 1e-6, strict=True)
-    assert float(NUMPY_REDUCTIONS[np.vdot](a, a)) == np.vdot(x, x)
+    assert float(np.vdot(a, a)) == np.vdot(x, x)
     for function, name, value in [
         (np.mean, "dtype", "f8"),
         (np.amax, "initial", 0),
@@ -224,4 +223,4 @@ def test_numpys_signatures(comm):
         (np.linalg.norm, "ord", 2),
     ]:
         with pytest.raises(dg.Error, match=f"{name}=.* is not supported"):
-            NUMPY_REDUCTIONS[function](a, **{name: value} if comm.rank == 0 else {})
+            function(a, **{name: value} if comm.rank == 0 else {})
