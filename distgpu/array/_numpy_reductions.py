@@ -13,7 +13,7 @@ from distgpu.array import _reductions as ours
 from distgpu.array._dispatch import NUMPY_FUNCTIONS
 from distgpu.array._dist_array import DistArray
 from distgpu.comm import peers_of
-from distgpu.plan import Call, Operation, PlanCache, Prepared, run
+from distgpu.plan import refuse
 
 _CURES = {
     "dtype": "convert the array with astype first",
@@ -21,10 +21,6 @@ _CURES = {
     "where": "fill the other cells with dg.where first",
     "mean": "leave it out, since the variance takes one pass without it",
 }
-
-
-def _raise(call: Call) -> Prepared:
-    raise call.options[0]
 
 
 def _keywords(given: dict[str, Any]) -> dict[str, Any]:
@@ -57,7 +53,7 @@ def _as_numpy(
     function: Callable[..., Any],
     translate: Callable[[dict[str, Any]], dict[str, Any]] = _keywords,
 ) -> Callable[..., Any]:
-    signature, refusal = inspect.signature(theirs), Operation(function.__name__, _raise, PlanCache())
+    signature = inspect.signature(theirs)
 
     def call(*arguments: Any, **keywords: Any) -> Any:
         bound = signature.bind(*arguments, **keywords).arguments
@@ -65,9 +61,8 @@ def _as_numpy(
         try:
             given = translate(given)
         except (BadType, BadValue) as error:
-            # As a call of its own, so that the ranks that made no mistake hear of it.
             a = next(iter(bound.values()))
-            return run(refusal, peers_of(a.comm) if isinstance(a, DistArray) else None, (error,), ())
+            return refuse(function.__name__, peers_of(a.comm) if isinstance(a, DistArray) else None, error)
         return function(**given)
 
     return call

@@ -42,6 +42,7 @@ from distgpu.plan import (
     Strided,
     Zero,
     recordable,
+    refuse,
     run,
     scratch,
     table,
@@ -150,13 +151,6 @@ _operations: weakref.WeakKeyDictionary[Kernel, Sequence[Operation]] = weakref.We
 """Each kernel's, for plain arrays and for DistArrays."""
 
 
-def _refuse(call: Call) -> Prepared:
-    raise call.options[0]
-
-
-_REFUSED = Operation(_NAME, _refuse, PlanCache())
-
-
 def _ranks(arguments: Sequence[Any]) -> Peers | None:
     for x in arguments:
         if isinstance(x, DistArray):
@@ -210,5 +204,5 @@ def reduce(
         kernel, taken, operations, options, outs = _parts(kernel, extent, arguments, op, out, reproducible)
         arrays, numbers = kernel._sorted(taken)
     except Exception as error:
-        return run(_REFUSED, ranks, (error,), ())
+        return refuse(_NAME, ranks, error)
     return run(operations[ranks is not None], ranks, options, [*arrays, *outs], numbers)

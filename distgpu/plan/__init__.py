@@ -4,7 +4,7 @@ from distgpu.plan._cache import PlanCache
 from distgpu.plan._call import Call, Prepared, model_of
 from distgpu.plan._dense import densely
 from distgpu.plan._ghosts import OWNED, Debug, Exchanged, Ghosts, Wrote, ghosts_at
-from distgpu.plan._invoke import Work, begin, record, repeat, run, stage, start
+from distgpu.plan._invoke import Work, begin, record, refuse, repeat, run, stage, start
 from distgpu.plan._operation import Claim, Invocation, Mode, Number, Operation, Options, Varying, recordable
 from distgpu.plan._pinned import BLOCK_BYTES, Lease
 from distgpu.plan._plan import Plan

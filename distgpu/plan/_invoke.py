@@ -10,6 +10,7 @@ import numpy as np
 
 from distgpu._errors import BadType, BadValue, MismatchError
 from distgpu.backends import SEE, Buffer, Event, Stream, see, view
+from distgpu.plan._cache import PlanCache
 from distgpu.plan._call import Call, Prepared, gaps_of
 from distgpu.plan._operation import Claim, Invocation, Mode, Operation, Options, Ranks
 from distgpu.plan._plan import Plan
@@ -156,6 +157,15 @@ def run(
     finally:
         if ranks is not None:
             ranks.end()
+
+
+def refuse(name: str, ranks: Ranks | None, error: Exception) -> Any:
+    """Raise `error` from a call of this name, so that the ranks that made no mistake hear of it."""
+
+    def prepare(call: Call) -> Prepared:
+        raise error
+
+    return run(Operation(name, prepare, PlanCache()), ranks, (), ())
 
 
 def repeat(operation: Operation, readers: Readers, arguments: Sequence[Any], last: Any) -> bool:
