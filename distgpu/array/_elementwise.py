@@ -34,6 +34,7 @@ from distgpu.backends import (
     arithmetic_of,
     as_dtype,
     convert,
+    refuse_gradients,
     see,
     view,
 )
@@ -63,6 +64,8 @@ def apply(
         for x in (*inputs, *outs) if outs else inputs:
             if (kind := type(x)) in NUMBERS:
                 key.append(kind)
+            elif hasattr(kind, "_see"):  # Quicker than that, and `_tensor_of` checks the rest.
+                key.append(x._key)
             else:
                 SEE.get(kind, see)(x, key)
         if recipe := _RECIPES.get(known := tuple(key)):
@@ -160,6 +163,13 @@ def _through_new_arrays(
     return tuple(results) if len(outs) > 1 else results[0]
 
 
+def _tensor_of(a: DistArray) -> Any:
+    """`a.local`, of a block that its library may have moved or begun to differentiate."""
+    a._follow()
+    refuse_gradients(a._whole)
+    return a._local
+
+
 class _Recipe:
     """All that a call works out before it looks at a cell. It holds no array."""
 
@@ -187,7 +197,8 @@ class _Recipe:
         self._makers = [model._maker(layout, dtype) for dtype in results]
         self._cast = cast or not arithmetic.promotes
         self.travelling: dict[int, Share] = {}
-        self._block_of = self._fit(operator.attrgetter("local" if block.library.watches else "_local"))
+        self._new_block_of = self._fit(operator.attrgetter("_local"))
+        self._block_of = self._fit(_tensor_of) if block.library.watches else self._new_block_of
         self._readers = [self._reader(at, x, dtypes[at]) for at, x in enumerate(inputs)]
         self._guards = bool(outs) and not arithmetic.minds_overlap
         self.run: Callable[..., Any] = self._compute if block.device.is_host else self.compute
@@ -211,8 +222,8 @@ class _Recipe:
         if usable and (1,) * (len(share.shape) - len(cells.shape)) + cells.shape == share.shape:
             return self._block_of if distributed else self._fit(lambda x: x)
         if usable and all(share.box):
-            index = share.index
-            return self._fit((lambda x: x.local[index]) if distributed else operator.itemgetter(index))
+            index, local = share.index, _tensor_of if self._library.watches else operator.attrgetter("_local")
+            return self._fit((lambda x: local(x)[index]) if distributed else operator.itemgetter(index))
         return self._fit(lambda x: self._copied(share.part(cells_of(x)), dtype))
 
     def _copied(self, cells: Buffer, dtype: DType) -> Any:
@@ -224,29 +235,29 @@ class _Recipe:
         if given is outs[0] or type(given) in NUMBERS:
             return operand
         cells = given._owned if is_distributed(given) else view(operand)
-        if not any(cells.overlaps(out._buffer) for out in outs):
-            return operand
-        return self._fit(lambda own: self._copied(own, own.dtype))(view(operand))
+        for out in outs:
+            if cells.overlaps(out._owned):
+                return self._fit(lambda own: self._copied(own, own.dtype))(view(operand))
+        return operand
 
     def _compute(self, inputs: Sequence[Any], outs: Sequence[Any], model: Any = None) -> Any:
         operands = map(operator.call, self._readers, inputs)
         if outs:
+            blocks = list(map(self._block_of, outs))
             if self._guards:
                 operands = map(functools.partial(self._apart, outs=outs), inputs, operands)
             for out in outs:
                 out._wrote()
-        else:
-            model = inputs[self._model] if model is None else model
-            outs = (
-                [self._makers[0](model)] if len(self._makers) == 1 else [make(model) for make in self._makers]
-            )
-            if self._compares:
-                outs[0]._truth = self.name
-        if len(outs) == 1:
-            self._function(*operands, out=self._block_of(outs[0]))
-            return outs[0]
-        self._function(*operands, out=tuple(map(self._block_of, outs)))
-        return tuple(outs)
+            self._function(*operands, out=blocks[0] if len(outs) == 1 else tuple(blocks))
+            return outs[0] if len(outs) == 1 else tuple(outs)
+        model = inputs[self._model] if model is None else model
+        if len(self._makers) > 1:
+            return self._compute(inputs, [make(model) for make in self._makers])
+        result = self._makers[0](model)
+        self._function(*operands, out=self._new_block_of(result))
+        if self._compares:
+            result._truth = self.name
+        return result
 
     def compute(self, inputs: Sequence[Any], outs: Sequence[Any], model: Any = None) -> Any:
         """With the library's stream current. The inputs that travel are the buffers that have arrived."""
@@ -266,7 +277,7 @@ def elementwise(model: DistArray, recipe: _Recipe, inputs: Sequence[Any], outs: 
     with together(recipe.name, [*outs, *filter(is_distributed, inputs)]) as facts:
         facts["shapes"] = list(map(shape_of, inputs))
         for place, share in recipe.travelling.items():
-            move, operands[place] = share.move(inputs[place], inputs[place]._buffer)
+            move, operands[place] = share.move(inputs[place], cells_of(inputs[place]))
             moves.append(move)
     for move in moves:
         move.run()
