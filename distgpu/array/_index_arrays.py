@@ -83,7 +83,9 @@ class _Requests:
             plain = [np.ascontiguousarray(x) for x in placed if isinstance(x, np.ndarray)]
             facts["slices"] = [x for x in placed if isinstance(x, tuple)]
             facts["the checksums of the indices"] = [zlib.crc32(x.data) for x in plain]
-            self.layout = make_layout(facts["shape"], comm.rank, comm.size, {})
+            # A short first axis, such as a vector field's, would leave all the cells on a few ranks.
+            grid = "auto" if facts["shape"][0] < comm.size else None
+            self.layout = make_layout(facts["shape"], comm.rank, comm.size, {"grid": grid})
         parts = [_own_part(a, indices, self.layout) for indices in placed]
         with collectively(comm, _CALL):
             shape = lengths(self.layout.box)
@@ -119,7 +121,7 @@ class _Requests:
 
 @collective
 def picked(a: DistArray, items: Sequence[Any], adjacent: bool) -> DistArray:
-    """`a[items]`, in the default layout. `adjacent` says whether the arrays stand side by side in the key."""
+    """`a[items]`. `adjacent` says whether the arrays stand side by side in the key."""
     requests, comm = _Requests(a, items, adjacent), a.comm
     with ordered(a._buffer):
         with collectively(comm, _CALL):
@@ -139,9 +141,15 @@ def fill_picked(a: DistArray, items: Sequence[Any], adjacent: bool, values: Any)
     with ordered(a._buffer):
         with collectively(comm, _CALL):
             sent = requests.take(ready._buffer, requests.order)
-        arrived = comm.alltoall(sent, counts=requests.counts, recv_counts=requests.asked_counts)
+            positions = np.ravel_multi_index(tuple(np.ogrid[ready.slices]), ready.shape).ravel()[
+                requests.order
+            ]
+        arrived, positions = (
+            comm.alltoall(x, counts=requests.counts, recv_counts=requests.asked_counts)
+            for x in (sent, positions)
+        )
         with collectively(comm, _CALL):
-            # The default layout's ranks are in C order, and so is what each has sent.
-            places, from_end = np.unique(requests.asked[::-1], return_index=True)
-            requests.put(a._buffer, places, requests.take(view(arrived), len(requests.asked) - 1 - from_end))
+            latest_first = np.argsort(positions, kind="stable")[::-1]
+            places, first = np.unique(requests.asked[latest_first], return_index=True)
+            requests.put(a._buffer, places, requests.take(view(arrived), latest_first[first]))
     a._wrote()
