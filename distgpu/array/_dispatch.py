@@ -28,7 +28,15 @@ def _copy(a: Any, order: str = "K", subok: bool = False) -> Any:
     return a.copy()
 
 
-_INQUIRIES: tuple[Any, ...] = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
+_INQUIRIES: tuple[Any, ...] = (
+    np.shape,
+    np.ndim,
+    np.size,
+    np.result_type,
+    np.common_type,
+    np.iscomplexobj,
+    np.isrealobj,
+)
 
 NUMPY_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     **{function: _without_cells(function) for function in _INQUIRIES},

@@ -73,7 +73,7 @@ class DistArray(Operators):
     """Whether it is a view whose block is not contiguous on some rank."""
 
     _through: Callable[[Callable[[DistArray], object]], None] | None = None
-    """Of a read-only copy that stands for a view: applies a change to the array that it was taken from."""
+    """Of a read-only copy that stands for a view: applies a change to that view, and renews the copy."""
 
     def __init__(self, comm: Communicator, layout: Layout, padded: Buffer) -> None:
         self.comm, self._layout = comm, layout
@@ -161,10 +161,8 @@ class DistArray(Operators):
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __iter__(self) -> NoReturn:
-        raise BadType("a DistArray lies on several ranks, so it is not iterable: use .local, or .gather() it")
-
-    __reversed__ = __iter__
+    # A method that raised would make it an instance of Iterable.
+    __iter__ = __reversed__ = None
 
     def __getitem__(self, key: Any) -> Any:
         return get_item(self, key)

@@ -11,7 +11,7 @@ import numpy as np
 
 from distgpu._errors import BadIndex, BadType, also
 from distgpu.array._index_arrays import checked_indices, fill_picked, picked
-from distgpu.array._masks import fill_masked, is_one_value, masked, nonzero
+from distgpu.array._masks import fill_masked, masked, nonzero
 from distgpu.array._operands import (
     COMPLAINTS,
     as_operand,
@@ -116,7 +116,7 @@ def _is_collective(a: DistArray, key: Any, values: Sequence[Any]) -> bool:
     arrays = [x for x in map(as_operand, given) if x is not None and shape_of(x)]
     if not values:
         return bool(arrays) or (len(given) == a.ndim and all(isinstance(x, int | np.integer) for x in given))
-    fills = len(given) == len(arrays) == 1 and cells_of(arrays[0]).dtype == bool and is_one_value(values[0])
+    fills = len(given) == len(arrays) == 1 and cells_of(arrays[0]).dtype == bool and not shape_of(values[0])
     return bool(arrays) and not (fills and len(shape_of(arrays[0])) == a.ndim)
 
 

@@ -78,18 +78,14 @@ def nonzero(mask: DistArray) -> tuple[DistArray, ...]:
     return tuple(mask._over(layout, block) for block in blocks)
 
 
-def is_one_value(values: Any) -> bool:
-    return not is_distributed(values) and shape_of(values) in ((), (1,))
-
-
 def fill_masked(a: DistArray, mask: Any, values: Any) -> None:
-    """`a[mask] = values`, for an array. A single plain value needs no messages of its own."""
-    if not is_one_value(values):
+    """`a[mask] = values`, for an array. A number needs no messages of its own."""
+    if shape_of(values):
         _spread_masked(a, mask, values)
         return
     # In the array's own dtype, or the other cells would be converted and converted back.
     block = a._buffer
-    convert(value := block.library.empty(block.device, shape_of(values), a.dtype), cells_of(values))
+    convert(value := block.library.empty(block.device, (), a.dtype), cells_of(values))
     apply(np.where, (mask, value.owner, a), (a,))
 
 

@@ -83,15 +83,15 @@ def _equality(ufunc: np.ufunc) -> Binary:
     def method(self: Any, other: Any) -> Any:
         if isinstance(other, Incomparable):
             other._refuse()
-        if (operand := as_operand(other)) is None:
-            return NotImplemented
         truth = (self is other) == (ufunc is np.equal)
         try:
+            if (operand := as_operand(other)) is None and not isinstance(other, np.ndarray):
+                return NotImplemented
             if is_distributed(operand):
                 if operand.cuts != self.cuts:
                     raise BadValue(f"the arrays are cut into {self.cuts} and {operand.cuts}")
             elif type(operand) not in NUMBERS:
-                common_shape([operand], self.shape)
+                common_shape([other], self.shape)
             result = apply(ufunc, (self, operand))
         except (BadType, BadValue) as error:
             return Incomparable(truth, str(error))
@@ -176,10 +176,11 @@ def _with_options(
         raise BadType(f"{name}: where must be an array of bool")
     if len(outs) != ufunc.nout or not all(map(is_distributed, outs)):
         raise BadType(f"{name}: where= needs a DistArray as out=, for the cells that it leaves alone")
-    common_shape([mask, *outs], outs[0].shape)
     made = [out._new(out._layout, out.dtype) for out in outs]
     with np.errstate(all="ignore"):  # The cells that are left out are computed too.
         apply(ufunc, operands, made, dtype, casting)
+    # Only now, since a mask may be at fault on one rank alone, and the others may have needed its cells.
+    common_shape([mask], outs[0].shape)
     for out, values in zip(outs, made, strict=True):
         apply(np.where, (mask, values, out), (out,))
     return outs if len(outs) > 1 else outs[0]

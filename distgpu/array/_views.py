@@ -161,9 +161,13 @@ def change_part(a: DistArray, items: Basic, change: Change) -> None:
 
     def apply(original: DistArray) -> None:
         part = window(original, items)
-        change(turned := _reversed(part, axes) if axes else part)
-        if axes:
-            assign(part, _reversed(turned, axes))
+        if not axes:
+            change(part)
+            return
+        turned = _reversed(part, axes)
+        with collectively(a.comm, "assignment"):
+            change(turned)
+        assign(part, _reversed(turned, axes))
 
     modify(a, apply)
 
