@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from distgpu._arguments import expect
-from distgpu._errors import BadType, BadValue, FormatError
+from distgpu._errors import BadType, BadValue, FormatError, named
 from distgpu.array._dist_array import DistArray, allocate
 from distgpu.array._hdf5_read import is_hdf5, open_hdf5
 from distgpu.array._keywords import make_layout
@@ -16,11 +16,11 @@ from distgpu.array._layout import lengths
 from distgpu.array._move import store
 from distgpu.array._npy_header import MAGIC
 from distgpu.array._npy_read import NpyFile
+from distgpu.array._out import check_distributed_out
 from distgpu.array._stored_array import StoredArray
 from distgpu.backends import as_dtype
 from distgpu.comm import Communicator, check_communicator, collective, collectively, device_of
 from distgpu.files import Source, shared_source
-from distgpu.plan import OWNED
 
 _OTHER_FORMATS = {
     b"PK": "; it is a zip archive such as .npz, so unpack it first",
@@ -45,6 +45,9 @@ def load(
     ghost cells are zero. Or it is `out`, which has the file's shape and dtype, and keeps its ghost cells.
     """
     check_communicator(comm, "load")
+    if isinstance(out, DistArray) and out._through:
+        out._through(lambda cells: load(comm, path, name=name, out=cells, **layout))
+        return out
     with (
         shared_source(comm, "load", path) as source,
         collectively(comm, "load", name=name, out=out is not None) as facts,
@@ -56,7 +59,8 @@ def load(
             result = allocate(comm, cells, dtype, device, device.library)
             block = result._buffer
         else:
-            _check_out(comm, out, stored, layout)
+            with named("load"):
+                _check_out(comm, out, stored, layout)
             # A fault can show as late as the last byte, and `out` must then be as it was.
             result, cells = out, out._layout
             block = out._buffer.device.empty(lengths(cells.box), dtype)
@@ -65,23 +69,20 @@ def load(
     if out is not None:
         if block.size:
             store(out._buffer, block)
-        if out._ghosts:
-            out._ghosts.wrote(OWNED)
+        out._wrote()
     return result
 
 
 def _check_out(comm: Communicator, out: DistArray, stored: StoredArray, layout: dict[str, Any]) -> None:
-    expect("load: out", out, DistArray)
+    check_distributed_out(out, comm)
     if layout:
-        raise BadValue(f"load: out gives the layout, so leave out {', '.join(layout)}")
-    if out.comm is not comm:
-        raise BadValue("load: out belongs to another communicator")
+        raise BadValue(f"out gives the layout, so leave out {', '.join(layout)}")
     if out.shape != stored.shape:
-        raise BadValue(f"load: out has the shape {out.shape}, and the array in the file {stored.shape}")
+        raise BadValue(f"out has the shape {out.shape}, and the array in the file {stored.shape}")
     if out.dtype != (dtype := as_dtype(stored.dtype)):
-        raise BadType(f"load: out has dtype {out.dtype}, and the array in the file {dtype}")
+        raise BadType(f"out has dtype {out.dtype}, and the array in the file {dtype}")
     if not out._buffer.writable:
-        raise BadValue("load: out is read-only")
+        raise BadValue("out is read-only")
 
 
 @collective

@@ -14,10 +14,11 @@ import numpy as np
 from distgpu._arguments import as_axis, as_flag
 from distgpu._errors import BadType, BadValue
 from distgpu.array._axis_plan import AxisReduction, Boxes, boxes_of
-from distgpu.array._dist_array import DistArray, allocate
+from distgpu.array._dist_array import DistArray
 from distgpu.array._flatten import lies_flat
 from distgpu.array._keywords import make_layout
-from distgpu.array._layout import Layout, lengths
+from distgpu.array._layout import Layout
+from distgpu.array._out import check_distributed_out, new_out
 from distgpu.array._reduce_plan import Reduction, loaded, of_nothing
 from distgpu.backends import Buffer, DType, Shape, check_out, number_kind, refuse_gradients, view_in_place
 from distgpu.kernel import STATISTICS, Operator, operator_for, statistic_for, supported
@@ -31,7 +32,7 @@ _NEED_A_TERM = {"min": "minimum", "max": "maximum", "argmin": "minimum", "argmax
 def reducer(call: str, *dtypes: DType) -> Operator:
     if call in ("any", "all"):
         if dtypes[0].kind == "c":
-            raise BadType(f"{call} takes no complex numbers: compare them with 0 first")
+            raise BadType("it takes no complex numbers: compare them with 0 first")
         return operator_for("max" if call == "any" else "min", dtypes[0], bool)
     if call in STATISTICS:
         return statistic_for(call, dtypes[0])
@@ -105,26 +106,16 @@ def _plain_result(call: Call, shape: Shape, dtype: DType) -> None:
 
 
 def _distributed_result(call: Call, axes: Shape, keepdims: bool, shape: Shape, dtype: DType) -> Layout:
-    (a, out), device, library = call.given, call.array(0).device, call.array(0).library
+    a, out = call.given
     if out is not None:
-        if not isinstance(out, DistArray):
-            raise BadType(f"out must be a DistArray, as the result is, not {type(out).__name__}")
-        if out.comm is not a.comm:
-            raise BadValue("out belongs to another communicator than the input")
+        check_distributed_out(out, a.comm)
         if out.shape != shape:
             raise BadValue(f"out has shape {out.shape}, and the result has {shape}")
-        check_out(call.written(1), call.array(1).shape, dtype, device)
+        check_out(call.written(1), call.array(1).shape, dtype, call.array(0).device)
         return out._layout
     cuts = [(1,) if axis in axes else cut for axis, cut in enumerate(a.cuts) if keepdims or axis not in axes]
     keywords = {"cuts": cuts} if all(a.grid[axis] == 1 for axis in axes) else {}
-    layout = make_layout(shape, a.comm.rank, a.comm.size, keywords)
-
-    def make(arrays: list[Any]) -> tuple[DistArray, int]:
-        made = allocate(arrays[0].comm, layout, dtype, device, library)
-        return made, made._padded_buffer.address
-
-    call.result(1, model_of(library, device, lengths(layout.box), dtype), make)
-    return layout
+    return new_out(call, make_layout(shape, a.comm.rank, a.comm.size, keywords), dtype)
 
 
 def _result(call: Call, axes: Shape, keepdims: bool, shape: Shape, dtype: DType) -> Boxes:

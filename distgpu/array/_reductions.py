@@ -37,6 +37,11 @@ def _reduce(
         options += keepdims, np.float64(ddof) if type(ddof) is float else ddof, axis is not None, *axes
     whole = arrays[0] if isinstance(arrays[0], DistArray) else arrays[-2]
     if isinstance(whole, DistArray):
+        if isinstance(out := arrays[-1], DistArray) and out._through and how is run:
+            out._through(
+                lambda cells: _reduce(name, (*arrays[:-1], cells), reproducible, axis, keepdims, ddof)
+            )
+            return out
         return how(_DISTRIBUTED[name], peers_of(whole.comm), options, arrays)
     return how(_LOCAL[name], None, options, arrays)
 

@@ -86,7 +86,12 @@ class Call:
         return self.arrays[place] or view(None)
 
     def written(self, place: int, name: str = "out") -> Buffer:
-        return check_in_place(self.array(place), name, self.given[place])
+        if hasattr(given := self.given[place], "_see") and given._through:
+            raise BadValue(
+                f"{name} is a copy of some cells of a DistArray, which a graph cannot write back: "
+                "select them with slices of positive steps, such as u[0:1]"
+            )
+        return check_in_place(self.array(place), name, given)
 
     def result(
         self, place: int, model: Buffer, make: Maker | None = None, cells: Buffer | None = None

@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
-from distgpu._errors import BadType, BadValue
-from distgpu.array import DistArray, Layout, allocate, block_sizes, flat_cuts, lengths, lies_flat, regroup
+from distgpu._errors import BadValue
+from distgpu.array import (
+    Layout,
+    bare_layout,
+    block_sizes,
+    check_distributed_out,
+    flat_cuts,
+    lengths,
+    lies_flat,
+    new_out,
+    regroup,
+)
 from distgpu.backends import Shape
 from distgpu.comm import Link, spans
 from distgpu.kernel import Tree
-from distgpu.plan import Call, Prepared, Region, Step, densely, model_of, scratch
+from distgpu.plan import Call, Prepared, Region, Step, densely, scratch
 from distgpu.scan._across_ranks import chained_steps
 from distgpu.scan._kernels import scan_steps
 from distgpu.scan._lines import Lines
@@ -57,24 +66,12 @@ def _flattened(link: Link, scan: Scan, layout: Layout, result: Layout, x: Region
 
 def _result(call: Call, scan: Scan) -> Layout:
     a, out = call.given
-    dtype, device, library = scan.operator.result, call.array(0).device, call.array(0).library
-    flattens = scan.axis is None and a.ndim > 1
+    dtype, flattens = scan.operator.result, scan.axis is None and a.ndim > 1
     if out is None:
-        layout: Layout = (
-            Layout((flat_cuts(a._layout),), ((0, 0),), (False,), a.comm.rank) if flattens else a._layout
+        return new_out(
+            call, bare_layout([flat_cuts(a._layout)], a.comm.rank) if flattens else a._layout, dtype
         )
-
-        def make(arrays: list[Any]) -> tuple[DistArray, int]:
-            made = allocate(arrays[0].comm, layout, dtype, device, library)
-            return made, made._padded_buffer.address
-
-        model = model_of(library, device, lengths(layout.padded_box), dtype)
-        call.result(1, model, make, layout.cells(model))
-        return layout
-    if not isinstance(out, DistArray):
-        raise BadType(f"out must be a DistArray, as the input is, not {type(out).__name__}")
-    if out.comm is not a.comm:
-        raise BadValue("out belongs to another communicator than the input")
+    check_distributed_out(out, a.comm)
     if not (flattens and out.shape == (a.size,)):
         if out.shape != a.shape:
             raise BadValue(
@@ -82,7 +79,7 @@ def _result(call: Call, scan: Scan) -> Layout:
             )
         if out.cuts != a.cuts:
             raise BadValue(f"out is cut into {out.cuts}, and the input into {a.cuts}: make it with like=")
-    check_result(call.written(1), call.array(1).shape, dtype, device)
+    check_result(call.written(1), call.array(1).shape, dtype, call.array(0).device)
     return out._layout
 
 

@@ -37,6 +37,9 @@ _DISTRIBUTED = {
 def _scan(name: str, a: Any, out: Any, *options: Any, how: Callable[..., Any] = run) -> Any:
     # The host cuts its lines by the number of threads, which a later `init` may change.
     if isinstance(a, DistArray):
+        if isinstance(out, DistArray) and out._through and how is run:
+            out._through(lambda cells: _scan(name, cells if a is out else a, cells, *options))
+            return out
         return how(_DISTRIBUTED[name], peers_of(a.comm), (*options, HOST.units), (a, out))
     return how(_LOCAL[name], None, (*options, HOST.units), (a, out))
 
