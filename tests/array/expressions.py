@@ -1,4 +1,4 @@
-"""Random expressions, selections and assignments, carried out on DistArrays and on NumPy's twins of them."""
+"""Random expressions, selections, assignments and reductions, on DistArrays and on NumPy's twins of them."""
 
 import operator
 from contextlib import contextmanager
@@ -12,6 +12,7 @@ from tests.array.samples import assert_identical, random_layout, random_shape
 # With small whole numbers these are exact, so every library gives the same values.
 BINARY = [operator.add, operator.sub, operator.mul, np.maximum, operator.lt, operator.ge, np.not_equal]
 IN_PLACE = [operator.iadd, operator.isub]
+REDUCTIONS = [np.sum, np.mean, np.max, np.argmax]
 
 
 def same(a, x):
@@ -141,6 +142,40 @@ class Twins:
             array[of] += array[to]
         same(a, x)
 
+    def target(self, shape, dtype):
+        """An `out`: a whole array, a strided view, or a plane of a larger array. And that array."""
+        before, key = self.pick(
+            [((), ...), ((), slice(None, None, -1)), ((2,), 1), ((), (..., slice(1, None, 2)))]
+        )
+        x = np.zeros((*before, *shape[:-1], shape[-1] * (2 if isinstance(key, tuple) else 1)), dtype)
+        a = self.spread(x)
+        return a[key], x[key], a, x
+
+    def reduce(self, a, x):
+        """Reduce a selection, and take the result from it where that broadcasts."""
+        ours, theirs = self.key(a)
+        try:
+            twin = x[theirs]
+        except IndexError:
+            return
+        if not twin.ndim:
+            return
+        part, function = a[ours], self.pick(REDUCTIONS) if twin.size else np.sum
+        some = tuple(np.flatnonzero(self.rng.random(twin.ndim) < 0.5).tolist())
+        axes = [None, 0, -1, *[some] * (function not in (np.argmax, np.argmin))]
+        options = {"axis": self.pick(axes), "keepdims": self.pick([False, True])}
+        expected = function(twin, **options)
+        if expected.shape and self.rng.random() < 0.4:
+            found, out, *wholes = self.target(expected.shape, expected.dtype)
+            assert function(part, out=found, **options) is found
+            out[...] = expected
+            same(*wholes)
+        else:
+            found = function(part, **options)
+        same(found if expected.shape else dg.to_numpy(found)[()], expected)
+        if options["keepdims"] or options["axis"] in (None, 0):
+            same(part - found, twin - expected)
+
     def run(self, steps):
         a, x = self.expression(self.shape, 2)
         same(a, x)
@@ -149,3 +184,7 @@ class Twins:
         self.shift(a, x)
         cells = dg.to_numpy(a.padded)
         assert np.count_nonzero(cells) == np.count_nonzero(x[a.slices]), "a ghost cell is not zero"
+        # Each dtype would take kernels of its own.
+        a, x = a.astype("f8"), x.astype("f8")
+        for _ in range(steps):
+            self.reduce(a, x)
