@@ -248,6 +248,8 @@ class DistArray(Operators):
         """
         with named("astype"):
             dtype = as_dtype(dtype)
+            if not dtype.itemsize:
+                raise BadType(f"the dtype {dtype} needs a length, as in {dtype.char}32")
             if casting not in ("no", "equiv", "safe", "same_kind", "unsafe"):
                 raise BadValue(f"casting is no, equiv, safe, same_kind or unsafe, not {casting!r}")
             if not np.can_cast(self.dtype, dtype, casting):  # type: ignore[arg-type]

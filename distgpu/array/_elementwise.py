@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from distgpu._errors import BadType, BadValue
+from distgpu._errors import BadType
 from distgpu.array._layout import Layout
 from distgpu.array._operands import (
     COMPLAINTS,
@@ -25,7 +25,7 @@ from distgpu.array._operands import (
     together,
     worded,
 )
-from distgpu.array._views import assign, modify
+from distgpu.array._views import assign, check_writable, modify
 from distgpu.backends import (
     SEE,
     Buffer,
@@ -111,8 +111,6 @@ def _first(
                 f"the result lies on several ranks, so it cannot go into a {type(x).__name__}: "
                 "write it to a DistArray, or .gather() it"
             )
-        if not (x._buffer.writable or x._through):
-            raise BadValue("out is read-only")
     if len(outs) == 1 and outs[0]._through:
         (out,) = outs
         modify(out, lambda a: apply(ufunc, [a if x is out else x for x in inputs], (a,), dtype, casting))
@@ -122,6 +120,7 @@ def _first(
     travel = _travel(arrays)
     try:
         for x in targets:
+            check_writable(x, "out")
             common_shape([*inputs, *targets], x.shape)
         shape, dtypes = common_shape(inputs), _dtypes(ufunc, inputs, outs, dtype, casting)
         layout = result_layout(arrays, shape) if shape else arrays[0]._layout

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -22,7 +22,16 @@ from distgpu.array._operands import (
     together,
     worded,
 )
-from distgpu.array._views import as_values, assign, change_part, derived, modify, stand_in, window
+from distgpu.array._views import (
+    as_values,
+    assign,
+    change_part,
+    check_writable,
+    derived,
+    modify,
+    stand_in,
+    window,
+)
 from distgpu.backends import on_host, to_numpy
 from distgpu.comm import broadcast_object, collective
 
@@ -113,19 +122,23 @@ def _parse(a: DistArray, key: Any) -> tuple[list[Any], bool]:
 def _is_collective(a: DistArray, key: Any, values: Sequence[Any]) -> bool:
     """Whether ranks that find no fault with such a key wait for this one. To read, `values` is empty."""
     given = key if isinstance(key, tuple) else (key,)
-    arrays = [x for x in map(as_operand, given) if x is not None and shape_of(x)]
+    if any(type(x) is slice and isinstance(x.step, int) and x.step < 0 for x in given):
+        return True
+    arrays = [x for x in map(as_operand, given) if _has_axes(x)]
     if not values:
         return bool(arrays) or (len(given) == a.ndim and all(isinstance(x, int | np.integer) for x in given))
-    fills = len(given) == len(arrays) == 1 and cells_of(arrays[0]).dtype == bool and not shape_of(values[0])
-    return bool(arrays) and not (fills and len(shape_of(arrays[0])) == a.ndim)
+    masks = len(given) == len(arrays) == 1 and cells_of(arrays[0]).dtype == bool
+    fills = masks and len(shape_of(arrays[0])) == a.ndim and not _has_axes(as_operand(values[0]))
+    return bool(arrays) and not fills
 
 
-def _items(a: DistArray, key: Any, *values: Any) -> tuple[list[Any], bool]:
-    try:
-        return _parse(a, key)
-    except COMPLAINTS as error:
-        with together("indexing", [a]) if _is_collective(a, key, values) else nullcontext():
-            raise worded("indexing", error) from None
+def _has_axes(operand: Any) -> bool:
+    return operand is not None and bool(shape_of(operand))
+
+
+def _refuse(call: str, error: Exception, a: DistArray, key: Any, *values: Any) -> NoReturn:
+    with together("indexing", [a]) if _is_collective(a, key, values) else nullcontext():
+        raise worded(call, error) from None
 
 
 def _unmasked(items: Sequence[Any]) -> list[Any]:
@@ -149,7 +162,10 @@ def _cell(a: DistArray, index: Sequence[int]) -> Any:
 
 
 def get_item(a: DistArray, key: Any) -> Any:
-    items, adjacent = _items(a, key)
+    try:
+        items, adjacent = _parse(a, key)
+    except COMPLAINTS as error:
+        _refuse("indexing", error, a, key)
     if all(type(item) is range and item.step > 0 for item in items):
         return derived(a, functools.partial(window, items=tuple(items)))
     if all(type(item) is int for item in items):
@@ -163,10 +179,11 @@ def get_item(a: DistArray, key: Any) -> Any:
 
 def set_item(a: DistArray, key: Any, values: Any) -> None:
     try:
-        values = as_values(values, a)
+        (items, adjacent), values = _parse(a, key), as_values(values, a)
+        if any(map(_is_array, items)):
+            check_writable(a)
     except COMPLAINTS as error:
-        raise worded("assignment", error) from None
-    items, adjacent = _items(a, key, values)
+        _refuse("assignment", error, a, key, values)
     if not any(map(_is_array, items)):
         if all(type(item) is int for item in items):
             items = [range(at, at + 1) for at in items]

@@ -18,6 +18,7 @@ from distgpu.array._npy_header import MAGIC
 from distgpu.array._npy_read import NpyFile
 from distgpu.array._out import check_distributed_out
 from distgpu.array._stored_array import StoredArray
+from distgpu.array._views import check_writable
 from distgpu.backends import as_dtype
 from distgpu.comm import Communicator, check_communicator, collective, collectively, device_of
 from distgpu.files import Source, shared_source
@@ -81,8 +82,7 @@ def _check_out(comm: Communicator, out: DistArray, stored: StoredArray, layout: 
         raise BadValue(f"out has the shape {out.shape}, and the array in the file {stored.shape}")
     if out.dtype != (dtype := as_dtype(stored.dtype)):
         raise BadType(f"out has dtype {out.dtype}, and the array in the file {dtype}")
-    if not out._buffer.writable:
-        raise BadValue("out is read-only")
+    check_writable(out, "out")
 
 
 @collective

@@ -97,12 +97,16 @@ def window(a: DistArray, items: Basic) -> DistArray:
     return _view(a, layout, block.library.new(block.device, lengths(layout.box), a.dtype)[0], strided)
 
 
+def check_writable(a: DistArray, name: str = "the array") -> None:
+    """A block may be read-only on one rank alone, so a collective call asks where its errors are shared."""
+    if not (a._buffer.writable or a._through):
+        raise BadValue(f"{name} is read-only")
+
+
 def modify(a: DistArray, change: Change) -> None:
     """Apply `change` to the array, or to the cells that it stands for."""
     if a._through:
         a._through(change)
-    elif not a._buffer.writable:
-        raise BadValue("the array is read-only")
     else:
         change(a)
 
@@ -143,31 +147,32 @@ def _ascending(items: Basic) -> tuple[Basic, list[int]]:
     )
 
 
-def _reversed(a: DistArray, axes: Sequence[int]) -> DistArray:
-    """A copy, of an array without ghost cells. Collective if there are axes to reverse."""
+def _turned(part: DistArray, items: Basic, axes: Sequence[int]) -> DistArray:
+    """The window for `items`, or if there are `axes` a copy reversed along them, which is collective."""
     if not axes:
-        return a.copy()
-    with together("indexing", [a]) as facts:
-        facts["reversed axes"] = axes
-        block = a._buffer[tuple(slice(None, None, -1 if axis in axes else 1) for axis in range(a.ndim))]
-        move, arrived = Share.mirrored(a, axes).move(a, block)
+        return part
+    with together("indexing", [part]) as facts:
+        facts["key"] = items
+        block = part._buffer[tuple(slice(None, None, -1 if axis in axes else 1) for axis in range(part.ndim))]
+        move, arrived = Share.mirrored(part, axes).move(part, block)
     move.run()
-    return a._over(a._layout, arrived)
+    return part._over(part._layout, arrived)
 
 
 def change_part(a: DistArray, items: Basic, change: Change) -> None:
     """Apply `change` to `a[items]`."""
-    items, axes = _ascending(items)
+    ascending, axes = _ascending(items)
 
     def apply(original: DistArray) -> None:
-        part = window(original, items)
+        part = window(original, ascending)
         if not axes:
             change(part)
             return
-        turned = _reversed(part, axes)
+        turned = _turned(part, items, axes)
         with collectively(a.comm, "assignment"):
+            check_writable(part)
             change(turned)
-        assign(part, _reversed(turned, axes))
+        assign(part, _turned(turned, items, axes))
 
     modify(a, apply)
 
@@ -175,12 +180,15 @@ def change_part(a: DistArray, items: Basic, change: Change) -> None:
 def stand_in(a: DistArray, items: Basic) -> DistArray:
     """`a[items]` as a copy. It is read-only but to our own assignments, which go to `a` and then renew it."""
     ascending, axes = _ascending(items)
-    cells = _reversed(window(a, ascending), axes)
+
+    def current() -> DistArray:
+        return _turned(window(a, ascending), items, axes)
+
+    cells = current() if axes else current().copy()
 
     def through(change: Change) -> None:
         change_part(a, items, change)
-        part = window(a, ascending)
-        assign(cells, _reversed(part, axes) if axes else part)
+        assign(cells, current())
 
     result = _read_only(cells)
     result._through = through
@@ -222,12 +230,12 @@ def assign(target: DistArray, values: Any) -> None:
 
 def _assign(values: Any, target: DistArray) -> None:
     cells = cells_of(values)
-    if not cells.shape or (is_distributed(values) and values.cuts == target.cuts):
-        convert(target._buffer, cells)
-    elif (share := Share(values, target._layout)).travels:
+    fits = not cells.shape or (is_distributed(values) and values.cuts == target.cuts)
+    if not fits and (share := Share(values, target._layout)).travels:
         assignment(target, values, share, cells)
     else:
-        convert(target._buffer, share.part(cells))
+        check_writable(target)
+        convert(target._buffer, cells if fits else share.part(cells))
     target._wrote()
 
 
@@ -235,6 +243,7 @@ def _assign(values: Any, target: DistArray) -> None:
 def assignment(target: DistArray, values: DistArray, share: Share, cells: Buffer) -> None:
     """The collective form of `assign`, under the name that a profile shows."""
     with together("assignment", [target, values]):
+        check_writable(target)
         move, arrived = share.move(values, cells)
     move.run()
     with collectively(target.comm, "assignment"):

@@ -49,8 +49,13 @@ def test_a_load_writes_through_a_selection(comm, u, shared_path):
 def test_a_value_that_is_wrong_on_one_rank_fails_a_collective_write_on_all(comm):
     u, columns = dg.distribute(comm, X), dg.distribute(comm, X, grid=(1, comm.size))
     last = comm.rank == comm.size - 1
-    for key, values in [(np.s_[::-1], X[:2] if last else X[:1]), (u >= 0, np.ones(2 if last else 1))]:
-        with pytest.raises(dg.Error, match=r"cannot broadcast|disagree on shape of the values"):
+    for key, values in [
+        (np.s_[::-1], X[:2] if last else X[:1]),
+        (np.s_[::-1, 9 * last], 1),
+        ([0], None if last else 1),
+        (u >= 0, np.ones(2 if last else 1)),
+    ]:
+        with pytest.raises(dg.Error, match=r"cannot broadcast|index 9|NoneType|on shape of the values"):
             u[key] = values
     same(u, X)
     u[u > 40] = [0]
@@ -62,6 +67,31 @@ def test_a_value_that_is_wrong_on_one_rank_fails_a_collective_write_on_all(comm)
     else:
         assert not last
         np.testing.assert_array_equal(dg.to_numpy(u.local), -X[u.slices])
+
+
+def test_the_ranks_compare_the_keys_of_a_reversed_selection(comm, u):
+    if comm.size == 1:
+        pytest.skip("it takes two ranks to disagree")
+    with pytest.raises(dg.MismatchError, match=r"disagree on.* key"):
+        u[::-1, comm.rank % 2]
+
+
+def test_astype_does_not_cut_text_to_no_length(u):
+    with pytest.raises(TypeError, match="needs a length"):
+        u.astype(str)
+
+
+def test_a_block_that_is_read_only_on_one_rank_fails_a_collective_write_on_all(comm):
+    block = np.zeros(2)
+    block.flags.writeable = comm.rank > 0
+    a = dg.from_local(comm, block)
+    ones = dg.from_local(comm, np.ones(0 if comm.rank else a.size))
+    for key, values in [([1], 1), (np.s_[::-1], 1), (a == 0, ones), (..., ones)]:
+        with pytest.raises(ValueError, match="read-only"):
+            a[key] = values
+    with pytest.raises(ValueError, match="read-only"):
+        a += ones
+    assert not block.any()
 
 
 def test_index_arrays_spread_a_result_whose_first_axis_is_short(comm):
