@@ -9,6 +9,7 @@ import numpy as np
 from distgpu.backends._arithmetic import Arithmetic
 from distgpu.backends._buffer import Buffer, Library, ordered
 from distgpu.backends._device import Device
+from distgpu.backends._dtypes import number_kind
 from distgpu.backends._host import HOST
 from distgpu.backends._registry import accelerator
 from distgpu.backends._torch import TORCH, TorchArithmetic
@@ -37,10 +38,8 @@ def convert(target: Buffer, source: Buffer) -> None:
     arithmetic = arithmetic_of(target.library, target.device)
     if source.device is not target.device:
         source = _brought(target, source)
-        if source.size == 1 and arithmetic.fills and target.dtype.itemsize in (1, 2, 4, 8, 16):
-            with ordered(target):
-                cells = arithmetic.bits(target)
-                cells.fill(HOST.wrap(source).reshape(1).view(cells.dtype)[0])
+        if source.size == 1 and arithmetic.fills and number_kind(target.dtype):
+            _fill(arithmetic, target, source)
             return
         source = source if target.device.is_host else copy_to(target.device, source)
     with ordered(target, source) as stream:
@@ -55,6 +54,16 @@ def convert(target: Buffer, source: Buffer) -> None:
             write_back(stream, target, spread)
         else:
             arithmetic.alias(target)[...] = arithmetic.alias(spread)
+
+
+def _fill(arithmetic: Arithmetic, target: Buffer, number: Buffer) -> None:
+    with ordered(target):
+        cells = arithmetic.bits(target)
+        word = HOST.wrap(number).reshape(1).view(cells.dtype)[0]
+        if word == 0 and any(word.tobytes()):  # CuPy's `fill` would drop the signs of a complex zero.
+            arithmetic.xp.copyto(cells, word)
+        else:
+            cells.fill(word)
 
 
 def _brought(target: Buffer, source: Buffer) -> Buffer:
