@@ -25,7 +25,8 @@ _LONG_LINE = 32  # from here a line's own loop beats gathering one term of each
 # A GPU.
 _LOAD_BYTES, _LOAD_ITEMS = 16, 4  # the widest load; more items would cost registers
 _LIGHT_BYTES = 8  # of a partial; larger ones leave no registers for wide or many loads
-_LOADS, _FEW_LOADS = 16, 8  # in flight for each thread: of single light items, and of all others
+_HEAVY_BYTES = 32  # of a partial; a round of eight such would spill registers
+_LOADS, _FEW_LOADS, _HEAVY_LOADS = 16, 8, 4  # in flight for each thread; the first for single light items
 _LEAST_ALONG = 16  # threads for a line if there are many lines: each more adds to the tree between them
 _ROW_BYTES = (
     256  # that a group reads of each row of neighbouring lines: whole cache lines, ghost cells or not
@@ -81,6 +82,8 @@ def group_program(operator: Operator, of_partials: bool, run: int, columns: int)
 
 
 def _loads(operator: Operator, wide: int) -> int:
+    if operator.partial.itemsize >= _HEAVY_BYTES:
+        return _HEAVY_LOADS
     return _FEW_LOADS if operator.partial.itemsize > _LIGHT_BYTES or wide > 1 else _LOADS
 
 

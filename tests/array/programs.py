@@ -11,6 +11,7 @@ def programs():
     yield owner_kernel(np.dtype(np.int32))._program(1)
     yield program(operator_for("sum", np.dtype("c8")), np.dtype("f4"), "cu", rows=8)
     yield program(operator_for("max", np.dtype("f8")), None, "cu")
+    yield program(statistic_for("var", np.dtype("f4")), None, "cu")
     yield finish_program(operator_for("max", np.dtype("f4")))
     yield finish_program(statistic_for("argmin", np.dtype("c8")))
     yield group_program(operator_for("sum", np.dtype("f4")), False, 1, 4)
