@@ -15,7 +15,7 @@ import numpy as np
 
 import distgpu as dg
 from distgpu.backends import view
-from distgpu.cli._bench._timing import Row, cupy_of, measure, optional
+from distgpu.cli._bench._timing import Row, cupy_of, measure_each, optional
 from distgpu.comm import device_of
 
 _QUEUED = 5
@@ -31,10 +31,6 @@ _CASES = (
 """The function, the dtype, the width of the ghost cells, and `reproducible`."""
 
 
-def _each(comm: dg.Communicator, call: Callable[[], object]) -> float:
-    return measure(comm, lambda: [call() for _ in range(_QUEUED)]) / _QUEUED
-
-
 def _peers(comm: dg.Communicator, name: str, block: Any, axis: Any) -> dict[str, Callable[[], object]]:
     if device_of(comm).is_host:
         label, theirs = "NumPy", functools.partial(getattr(np, name), block, axis)
@@ -47,19 +43,15 @@ def _peers(comm: dg.Communicator, name: str, block: Any, axis: Any) -> dict[str,
 
 def run(comm: dg.Communicator, quick: bool) -> Iterator[Row]:
     side, stream = 16 if quick else 512 if cupy_of(comm) else 256, device_of(comm).stream()
+    each = functools.partial(measure_each, comm, count=_QUEUED)
     for name, dtype, halo, reproducible in _CASES[:1] if quick else _CASES:
-        a, b = (dg.zeros(comm, (side,) * 3, dtype, halo=halo) for _ in range(2))
-        a.local = comm.asarray(
-            np.random.default_rng(comm.rank).random(a.local.shape, "float32").astype(dtype)
-        )
-        source = view(a.padded)
-        copy = _each(
-            comm, functools.partial(stream.copy, view(b.padded).address, source.address, source.nbytes)
-        )
+        a = dg.random.uniform(comm, (side,) * 3, seed=1, dtype=dtype, halo=halo)
+        source, target = view(a.padded), view(dg.empty_like(a).padded)
+        copy = each(functools.partial(stream.copy, target.address, source.address, source.nbytes))
         for axis in _AXES[:3] if name == "argmax" else _AXES:
             ours = functools.partial(getattr(dg, name), a, axis, reproducible=reproducible)
-            peers = {label: _each(comm, call) for label, call in _peers(comm, name, a.local, axis).items()}
+            peers = {label: each(call) for label, call in _peers(comm, name, a.local, axis).items()}
             case = (
                 f"{name}, {side}^3 {dtype}, axis {axis}{', ghosts' * halo}{', reproducible' * reproducible}"
             )
-            yield Row(case, _each(comm, functools.partial(ours, out=ours())), {"copy": copy, **peers})
+            yield Row(case, each(functools.partial(ours, out=ours())), {"copy": copy, **peers})

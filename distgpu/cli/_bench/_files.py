@@ -31,8 +31,7 @@ def run(comm: Communicator, quick: bool) -> Iterator[Row]:
 
 def _array_rows(comm: Communicator, quick: bool) -> Iterator[Row]:
     n = 32 if quick else 512
-    a = distgpu.zeros(comm, (n, n, n), "float32")
-    a.local = comm.asarray(np.random.default_rng(comm.rank).random(a.local.shape, np.float32))
+    a = distgpu.random.uniform(comm, (n, n, n), seed=1, dtype="float32")
     with _shared_folder(comm) as folder:
         npy, hdf5 = os.path.join(folder, "a.npy"), os.path.join(folder, "a.h5")
         cases: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {
