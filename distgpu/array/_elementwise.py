@@ -125,11 +125,12 @@ def _first(
         shape, dtypes = common_shape(inputs), _dtypes(ufunc, inputs, outs, dtype, casting)
         layout = result_layout(arrays, shape) if shape else arrays[0]._layout
         block = arrays[0]._buffer
-        converts = arithmetic_of(block.library, block.device).promotes
+        arithmetic = arithmetic_of(block.library, block.device)
         direct = all(
             x is not None
             and (x.shape, x.cuts, x._through, x._buffer.library) == (shape, layout.cuts, None, block.library)
-            and (converts or x.dtype == wanted)
+            and (arithmetic.promotes or x.dtype == wanted)
+            and (arithmetic.minds_overlap or len(outs) == 1)
             for x, wanted in zip(outs, dtypes[len(inputs) :], strict=False)
         )
         recipe = _Recipe(ufunc, inputs, outs, layout, dtypes, dtype is not None) if direct else None

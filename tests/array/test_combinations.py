@@ -34,6 +34,11 @@ def test_a_reduction_or_a_scan_writes_through_a_selection(comm, u):
         graph.add(dg.sum, u, 0, out=u[0])
 
 
+def test_two_results_may_interleave(u):
+    np.divmod(u[:, :3], 4, out=(u[:, ::2], u[:, 1::2]))
+    same(u, np.stack(divmod(X[:, :3], 4), -1).reshape(X.shape))
+
+
 def test_a_load_writes_through_a_selection(comm, u, shared_path):
     x = X.copy()
     u[0].save(path := shared_path / "row.npy")
