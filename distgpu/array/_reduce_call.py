@@ -106,7 +106,8 @@ def _plain_result(call: Call, shape: Shape, dtype: DType) -> None:
 
 
 def _distributed_result(call: Call, axes: Shape, keepdims: bool, shape: Shape, dtype: DType) -> Layout:
-    a, out = call.given
+    a: DistArray = call.given[0]
+    out: DistArray | None = call.given[1]
     if out is not None:
         check_distributed_out(out, a.comm)
         if out.shape != shape:

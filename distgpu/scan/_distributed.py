@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from distgpu._errors import BadValue
 from distgpu.array import (
+    DistArray,
     Layout,
     bare_layout,
     block_sizes,
@@ -65,7 +66,8 @@ def _flattened(link: Link, scan: Scan, layout: Layout, result: Layout, x: Region
 
 
 def _result(call: Call, scan: Scan) -> Layout:
-    a, out = call.given
+    a: DistArray = call.given[0]
+    out: DistArray | None = call.given[1]
     dtype, flattens = scan.operator.result, scan.axis is None and a.ndim > 1
     if out is None:
         return new_out(
