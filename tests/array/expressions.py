@@ -24,6 +24,12 @@ def same(a, x):
         assert_identical(a.local, found[a.slices])
 
 
+def fits(values, dtype):
+    """A float beyond an integer's range wraps on x86, and saturates on a GPU."""
+    values = np.asarray(values)
+    return values.dtype.kind != "f" or dtype.kind not in "iu" or (values.astype(dtype) == values).all()
+
+
 @contextmanager
 def silent(comm):
     """The ranks take turns with the block, so a call that waits for another rank would never return."""
@@ -124,7 +130,7 @@ class Twins:
         if change and x.dtype != bool and np.can_cast(np.result_type(x, twin), x.dtype, "same_kind"):
             a[ours] = change(a[ours], values)
             x[theirs] = change(x[theirs], twin)
-        elif np.ndim(twin) <= 1 or not isinstance(theirs, np.ndarray):
+        elif fits(twin, x.dtype) and (np.ndim(twin) <= 1 or not isinstance(theirs, np.ndarray)):
             a[ours], x[theirs] = values, twin
         same(a, x)
 

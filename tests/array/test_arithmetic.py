@@ -57,25 +57,26 @@ def test_each_operator_has_all_its_forms(comm, name):
 
 
 @pytest.mark.once
-def test_every_ufunc_has_numpys_types_and_values(comm):
+@pytest.mark.parametrize("dtype", ["i1", "f4"])
+def test_every_ufunc_has_numpys_types_and_values(comm, dtype):
     ufuncs = {x for x in vars(np).values() if isinstance(x, np.ufunc) and not x.signature}
-    for x in (np.arange(-2, 4, dtype="i1"), np.linspace(-2, 3, 6, dtype="f4")):
-        a = dg.distribute(comm, x)
-        for ufunc in sorted(ufuncs - {np.spacing}, key=str):
-            rest = [2] * (ufunc.nin - 1)
-            with np.errstate(all="ignore"):
-                try:
-                    expected = ufunc(x, *rest)
-                except TypeError:
-                    with pytest.raises(dg.Error, match=ufunc.__name__):
-                        ufunc(a, *rest)
-                    continue
-                found = ufunc(a, *rest)
-            for ours, theirs in zip(
-                *((r,) if ufunc.nout == 1 else r for r in (found, expected)), strict=True
-            ):
-                assert ours.dtype == theirs.dtype, ufunc
-                np.testing.assert_allclose(dg.to_numpy(ours.local), theirs[a.slices], rtol=2e-3)
+    a = dg.distribute(comm, x := np.arange(-2, 4, dtype=dtype))
+    least = np.finfo("f4").tiny  # CuPy flushes subnormals.
+    for ufunc in sorted(ufuncs - {np.spacing}, key=str):
+        rest = [2] * (ufunc.nin - 1)
+        with np.errstate(all="ignore"):
+            try:
+                expected = ufunc(x, *rest)
+            except TypeError:
+                with pytest.raises(dg.Error, match=ufunc.__name__):
+                    ufunc(a, *rest)
+                continue
+            found = ufunc(a, *rest)
+        for ours, theirs in zip(*((r,) if ufunc.nout == 1 else r for r in (found, expected)), strict=True):
+            assert ours.dtype == theirs.dtype, ufunc
+            np.testing.assert_allclose(
+                dg.to_numpy(ours.local), theirs[a.slices], 2e-3, least, err_msg=str(ufunc)
+            )
 
 
 def test_numbers_take_the_arrays_type_and_compare_beyond_it(comm):
@@ -151,6 +152,7 @@ def test_creation(comm):
         (np.full_like(like, 2.5, "f4"), np.full((4, 3), 2.5, "f4")),
         (np.ones_like(like, dtype=bool), np.ones((4, 3), bool)),
         (np.zeros_like(like), np.zeros((4, 3), "i2")),
+        (dg.full(comm, 7, -0j, halo=1), np.full(7, -0j)),
         (dg.arange(comm, 7, halo=1), np.arange(7)),
         (dg.arange(comm, 3, "f4", halo=1), np.arange(3, dtype="f4")),
         (dg.arange(comm, -1, halo=1), np.arange(-1)),
@@ -281,3 +283,17 @@ def test_arithmetic_is_ordered_on_the_current_stream(comm, need):
             u = u + 1
             u[1:] = u[:-1]
         assert float(dg.sum(u)) == 21 << 24
+
+
+@pytest.mark.gpu
+def test_tensors_wait_for_an_operand_on_cupys_stream(comm, need):
+    cupy, torch = need("cupy"), need("torch")
+    v = dg.ones(comm, comm.size << 24, "f4")
+    u = dg.from_local(comm, torch.from_dlpack(v.local.copy()))
+    torch.cuda.synchronize()
+    with cupy.cuda.Stream(non_blocking=True), torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(500):
+            v += 1
+        u += v
+        u %= 100
+        assert float(dg.min(u)) == float(dg.max(u)) == 2

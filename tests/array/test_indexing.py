@@ -170,9 +170,7 @@ def test_a_graph_takes_views(comm, u):
 
 @pytest.mark.once
 def test_a_write_to_a_view_of_a_tensor_counts_in_its_version(comm, need):
-    block = need("torch").ones(
-        (4, 4), dtype=need("torch").float64, device=comm.backend.replace("host", "cpu")
-    )
+    block = need("torch").from_dlpack(comm.ones((4, 4)))
     part, versions = dg.from_local(comm, block)[:, ::2], [block._version]
     with dg.Graph(comm) as graph:
         graph.add(DOUBLE, (4, 2), part, part)
