@@ -94,7 +94,11 @@ def _entry(name, module, node, doc):
             doc += "\n\n" + base[2]
     made = None if name in _MADE_FOR_YOU else members.get("__init__")
     special = ("__call__", "__getitem__", "__setitem__", "__delitem__", "__iter__", "__len__", "__enter__")
-    public = tuple(one for own, one in members.items() if own[0] != "_" or own in special)
+    public = tuple(
+        one
+        for own, one in members.items()
+        if own[0] != "_" or (own in special and one.signature != " = None")
+    )
     return Entry(name, made.signature if made else "", f"{doc}\n\n{made.doc if made else ''}".strip(), public)
 
 

@@ -199,6 +199,9 @@ class _Recipe:
         self.travelling: dict[int, Share] = {}
         self._new_block_of = self._fit(operator.attrgetter("_local"))
         self._block_of = self._fit(_tensor_of) if block.library.watches else self._new_block_of
+        arrays = [cells_of(x) for x in inputs if type(x) not in NUMBERS]
+        self._others = {x.library for x in arrays if x.device is block.device} - {block.library}
+        """Their streams are looked up before ours becomes the current one, which would hide CuPy's."""
         self._readers = [self._reader(at, x, dtypes[at]) for at, x in enumerate(inputs)]
         self._guards = bool(outs) and not arithmetic.minds_overlap
         self.run: Callable[..., Any] = self._compute if block.device.is_host else self.compute
@@ -263,7 +266,7 @@ class _Recipe:
         """With the library's stream current. The inputs that travel are the buffers that have arrived."""
         if self._library.current(self._device) is not None:
             return self._compute(inputs, outs, model)
-        with Ordered(self._device, self._library):
+        with Ordered(self._device, self._library, *self._others):
             return self._compute(inputs, outs, model)
 
     def _move_and_compute(self, inputs: Sequence[Any], outs: Sequence[Any]) -> Any:

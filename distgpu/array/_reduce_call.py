@@ -31,9 +31,7 @@ _NEED_A_TERM = {"min": "minimum", "max": "maximum", "argmin": "minimum", "argmax
 @functools.cache
 def reducer(call: str, *dtypes: DType) -> Operator:
     if call in ("any", "all"):
-        if dtypes[0].kind == "c":
-            raise BadType("it takes no complex numbers: compare them with 0 first")
-        return operator_for("max" if call == "any" else "min", dtypes[0], bool)
+        return Operator("max" if call == "any" else "min", supported(dtypes[0]), np.dtype(bool))
     if call in STATISTICS:
         return statistic_for(call, dtypes[0])
     if call == "mean":

@@ -163,7 +163,7 @@ def argmax(
 def any(
     a: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None, reproducible: bool = False
 ) -> Any:
-    """Whether a value is not zero, as bool; see `sum`. It takes no complex numbers."""
+    """Whether a value is not zero, as bool; see `sum`."""
     return _reduce("any", (a, out), reproducible, axis, keepdims)
 
 

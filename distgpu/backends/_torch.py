@@ -89,7 +89,7 @@ class _Torch(Library):
 
     def new(self, device: Device, shape: Shape, dtype: DType) -> tuple[Any, int]:
         try:
-            tensor = sys.modules["torch"].empty(shape, **_placement(device, dtype))
+            tensor = sys.modules["torch"].empty(size=shape, **_placement(device, dtype))
         except RuntimeError as error:
             raise OutOfMemory(f"no memory on {device} for shape {shape} of {dtype}: {error}") from None
         return tensor, tensor.data_ptr()
@@ -110,6 +110,7 @@ TORCH = _Torch()
 _AS_NUMPY = {
     *(np.add, np.subtract, np.multiply, np.divide, np.negative, np.absolute, np.square, np.sqrt),
     *(np.exp, np.expm1, np.log, np.log1p, np.sin, np.cos, np.tan, np.tanh),
+    *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
 }
 """Those that torch has, with NumPy's meaning for floats, and with a number on either side."""
 
@@ -121,9 +122,10 @@ class TorchArithmetic(Arithmetic):
     promotes = minds_overlap = False
 
     def function(self, ufunc: Any, dtypes: Sequence[DType]) -> Callable[..., Any]:
-        if ufunc in _AS_NUMPY and len({*dtypes}) == 1 and dtypes[0].char in "fd":
+        if ufunc in _AS_NUMPY and len({*dtypes[:-1]}) == 1 and dtypes[0].char in "fd":
             torch = sys.modules["torch"]
-            own, dtype = getattr(torch, ufunc.__name__), getattr(torch, dtypes[0].name)
+            own = torch.eq if ufunc is np.equal else getattr(torch, ufunc.__name__)
+            dtype = getattr(torch, dtypes[0].name)
             number = functools.partial(torch.scalar_tensor, dtype=dtype, device="cpu")
             return lambda *operands, out: own(
                 *[number(float(x)) if isinstance(x, np.generic) else x for x in operands], out=out

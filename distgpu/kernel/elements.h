@@ -79,7 +79,9 @@ DG_FN dg_out dg_narrow(dg_value z) { return dg_complex(DG_NARROW_real(z.re), DG_
 #else
 typedef dg_scalar dg_value;
 DG_FN dg_out dg_narrow(dg_value x) { return DG_JOIN(DG_NARROW_, DG_OUT_FORM)(x); }
-#define DG_WIDEN(form, x) ((dg_value)DG_JOIN(DG_CONVERT_, DG_OUT_FORM)(DG_REAL_PART(form, x)))
+/* A complex element gets here only to become a truth. */
+#define DG_WIDEN(form, x) \
+    ((dg_value)DG_JOIN(DG_CONVERT_, DG_OUT_FORM)((DG_IMAGINARY_PART(form, x) != 0 ? 1 : DG_REAL_PART(form, x))))
 #endif
 
 #endif

@@ -39,6 +39,11 @@ def test_two_results_may_interleave(u):
     same(u, np.stack(divmod(X[:, :3], 4), -1).reshape(X.shape))
 
 
+def test_any_sees_either_part_of_a_complex_number(comm):
+    a = dg.distribute(comm, np.array([-0j, 1e-300j, -2, complex(0, np.nan)]))
+    assert [bool(a[at : at + 1].any()) for at in range(4)] == [False, True, True, True]
+
+
 def test_a_load_writes_through_a_selection(comm, u, shared_path):
     x = X.copy()
     u[0].save(path := shared_path / "row.npy")

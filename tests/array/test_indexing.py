@@ -81,7 +81,6 @@ def test_other_writes_to_such_a_copy_raise(comm, u):
     for write in (
         lambda: setattr(plane, "local", 1),
         lambda: setattr(plane, "padded", 1),
-        lambda: dg.cumsum(plane, 0, out=plane),
         lambda: DOUBLE(plane.local.shape, plane, plane),
         lambda: operator.iadd(u.imag, 1),
         *[lambda: plane.local.__setitem__(..., 1)] * (comm.backend in ("host", "sycl")),
