@@ -19,6 +19,7 @@ from tests.faults.operations import OPERATIONS
 pytestmark = [pytest.mark.mpi, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 
 SLOW = ("save", "load", "gather", "Halo", "distribute", "flattened", "grow", "relocate", "migrate", "long")
+SLOW += ("Series", "choice", "index arrays")
 
 
 def others(comm):
