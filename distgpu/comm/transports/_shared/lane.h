@@ -146,19 +146,30 @@ DG_FN void dg_move(dg_team team, void* target, const void* source, int32_t nbyte
 #endif
 #define DG_ALL dg_team_for(1)
 
-/* `dg_move` into an outbox. Stores that pass by the cache need not first take the lines back from the reader's,
- * which between distant cores takes as long as all the rest. */
-DG_FN void dg_send(dg_team team, char* outbox, const void* source, int32_t nbytes) {
-    int32_t done = 0;
 #if DG_HOST && defined(__x86_64__)
+/* `dg_move` into an outbox. Stores that pass by the cache need not first take the lines back from the reader's. That
+ * halves the time between distant cores, and doubles it between neighbours. A virtual machine does not tell which
+ * these are, so every 32nd long copy tries the way that was slower. The reader cannot tell them apart. */
+DG_FN void dg_send(dg_team team, char* outbox, const void* source, int32_t nbytes) {
     typedef long long dg_sixteen __attribute__((vector_size(16), aligned(1)));
-    for (; nbytes >= 16384 && done + 16 <= nbytes; done += 16) {
+    static _Thread_local float ticks_per_byte[2] = {1e6f, 1e6f};
+    static _Thread_local uint32_t copies;
+    if (nbytes < 16384) return dg_move(team, outbox, source, nbytes);
+    const bool passes_by = (ticks_per_byte[1] < ticks_per_byte[0]) != (++copies % 32 == 0);
+    const uint64_t began = __builtin_ia32_rdtsc();
+    int32_t done = 0;
+    for (; passes_by && done + 16 <= nbytes; done += 16) {
         __asm__("movntdq %1, %0" : "=m"(*(dg_sixteen*)(outbox + done)) : "x"(*(const dg_sixteen*)((const char*)source + done)));
     }
-    if (done) __asm__ volatile("sfence" ::: "memory");
-#endif
     dg_move(team, outbox + done, (const char*)source + done, nbytes - done);
+    __asm__ volatile("sfence" ::: "memory");
+    /* A copy that was interrupted must count for little. */
+    const float ticks = (float)(__builtin_ia32_rdtsc() - began + 1) / nbytes, most = 1.25f * ticks_per_byte[passes_by];
+    ticks_per_byte[passes_by] = ticks < most ? ticks : most;
 }
+#else
+#define dg_send dg_move
+#endif
 
 /* An entry point whose `body` works on the lane `number`. */
 #if DG_GPU
