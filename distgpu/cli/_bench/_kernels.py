@@ -2,13 +2,15 @@
 
 *In C* is the same `Kernel` with a C body. *By hand* is the fastest of 16 shapes of a CUDA loop with constant
 strides. Numba gets the same Python function, with as many threads on the host. The copy there is NumPy's,
-on one thread. A figure is the time of one call out of 5 that are queued.
+on one thread. A figure is the time of one call out of 5 that are queued. The calls of a row take turns,
+since the speed of a shared machine drifts.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import statistics
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,7 +23,7 @@ from distgpu.cli._bench._stencils import STENCILS, Stencil
 from distgpu.cli._bench._timing import Call, Row, cupy_of, measure, measure_each, optional
 from distgpu.comm import device_of
 
-_QUEUED = 5
+_QUEUED, _TURNS = 5, 7
 _TYPES = {"float32": "float", "float64": "double"}
 
 
@@ -31,8 +33,10 @@ def axpy(i: int, a: float, x: Any, y: Any) -> None:
 
 
 def _row(comm: dg.Communicator, case: str, ours: Call, peers: dict[str, Call]) -> Row:
-    each = functools.partial(measure_each, comm, count=_QUEUED)
-    return Row(case, each(ours), {name: each(call) for name, call in peers.items()})
+    calls = ours, *peers.values()
+    turns = [[measure_each(comm, call, _QUEUED, repeats=1) for call in calls] for _ in range(_TURNS)]
+    own, *theirs = map(statistics.median, zip(*turns, strict=True))
+    return Row(case, own, dict(zip(peers, theirs, strict=True)))
 
 
 def _stencil_rows(
