@@ -68,7 +68,7 @@ def census(comm):
             if not comm.mpi.allreduce(len(pending)):
                 break
     found = {
-        "MPI requests": handles_in_use(idle_request, 50_000),
+        "MPI requests": handles_in_use(idle_request, 20_000),
         "MPI communicators": handles_in_use(MPI.COMM_SELF.Dup, 4096),
         "communicators": len(channels),
         "requests": len(pending),

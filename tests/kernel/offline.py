@@ -64,12 +64,15 @@ def hiprtc_library():
 
 
 @functools.cache
-def toolchain(target):
+def toolchain(target, quick=False):
     if target.startswith("sm_"):
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
         rtc = RuntimeCompilation(load_nvidia_dynamic_lib("nvrtc").abs_path, "nvrtc")
-        return _runtime_compiler.nvrtc(rtc, int(target.removeprefix("sm_")))
+        compiler = _runtime_compiler.nvrtc(rtc, int(target.removeprefix("sm_")))
+        # Optimising takes three quarters of the time, and the tests on a GPU do that.
+        options = compiler._options + ["--Ofast-compile=max"] * (quick and rtc.getVersion() >= (12, 9))
+        return _runtime_compiler.RuntimeCompiler(rtc, options, compiler._fetch)
     lanes = 64 if target.startswith("gfx9") else 32
     return _runtime_compiler.hiprtc(RuntimeCompilation(hiprtc_library(), "hiprtc"), target, lanes)
 
@@ -77,7 +80,7 @@ def toolchain(target):
 def failure(target, source, name):
     """What the compiler has against this source, if anything."""
     try:
-        binary = compiled(toolchain(target), source, name)
+        binary = compiled(toolchain(target, quick=True), source, name)
     except dg.CompileError as error:
         return f"{name}: {error}"
     return None if binary.startswith(b"\x7fELF") else f"{name}: no code object"
