@@ -57,18 +57,23 @@ def write_index(path: str, steps: Iterable[Step]) -> None:
     write_file(path, [_HEAD, *(line for _, line in steps), _TAIL])
 
 
+def _squeezed(text: bytes) -> bytes:
+    """An editor may change the white space."""
+    return b"".join(text.split())
+
+
 def read_index(path: str) -> list[Step]:
     if not os.path.lexists(path):
         return []
     with open_source(path) as source:
         # With our start there is no DOCTYPE, and so no entity to expand or fetch.
-        if source.read(0, len(_START)) != _START:
+        if not _squeezed(source.read(0, 1024)).startswith(_squeezed(_START)):
             raise source.error(
                 "it is not the index of a dg.Series; remove it, or give the series another name"
             )
         text = source.read(0, source.size)
     try:
-        root = fromstring(text)
+        root = fromstring(text.lstrip())
         version = int(root.findall("Domain/Information")[0].attrib["Value"])
         steps = [] if version > VERSION else list(map(_step, root.findall("Domain/Grid/Grid")))
         times = [-math.inf, *(time for time, _ in steps), math.inf]

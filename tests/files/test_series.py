@@ -72,6 +72,15 @@ def test_the_index_is_true_wherever_a_write_stops(comm, shared_path, monkeypatch
     assert listed(comm, h5py, shared_path / "run.xdmf") == [*left[: int(time)], time]
 
 
+def test_an_index_with_other_line_ends_and_indents_gives_the_same_steps(comm, shared_path, h5py):
+    write(comm, dg.Series(comm, shared_path / "run"), 1, 2)
+    if comm.rank == 0:
+        index = shared_path / "run.xdmf"
+        index.write_bytes(b"\r\n" + index.read_bytes().replace(b"\n", b"\r\n\r\n  "))
+    write(comm, dg.Series(comm, shared_path / "run"), 3)
+    assert dg.Series(comm, shared_path / "run").times == [1, 2, 3]
+
+
 def test_a_mistake_is_refused_on_every_rank_and_changes_nothing(comm, shared_path):
     series, fields = dg.Series(comm, shared_path / "run"), {"u": dg.zeros(comm, 3)}
     write(comm, series, 1, 2)
