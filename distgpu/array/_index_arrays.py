@@ -23,11 +23,17 @@ if TYPE_CHECKING:
 _CALL = "indexing"
 
 
+def checked_index(index: int, length: int, axis: int) -> int:
+    """Counted from the start of the axis."""
+    if not -length <= index < length:
+        raise BadIndex(f"index {index} is out of range for axis {axis}, whose length is {length}")
+    return index % length
+
+
 def checked_indices(indices: NDArray[Any], length: int, axis: int) -> NDArray[np.int64]:
     """As int64 that count from the start of the axis."""
     for index in (int(indices.min()), int(indices.max())) if indices.size else ():
-        if not -length <= index < length:
-            raise BadIndex(f"index {index} is out of range for axis {axis}, whose length is {length}")
+        checked_index(index, length, axis)
     signed = indices.astype(np.int64)
     return np.where(signed < 0, signed + length, signed)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from distgpu._errors import BadIndex, BadType, also
-from distgpu.array._index_arrays import checked_indices, fill_picked, picked
+from distgpu.array._index_arrays import checked_index, checked_indices, fill_picked, picked
 from distgpu.array._masks import fill_masked, masked, nonzero
 from distgpu.array._operands import (
     COMPLAINTS,
@@ -100,11 +100,7 @@ def _parse(a: DistArray, key: Any) -> tuple[list[Any], bool]:
         elif type(entry) is slice:
             items.append(_indices(entry, shape[axis]))
         elif type(entry) is int:
-            if not -shape[axis] <= entry < shape[axis]:
-                raise BadIndex(
-                    f"index {entry} is out of range for axis {axis}, whose length is {shape[axis]}"
-                )
-            items.append(entry % shape[axis])
+            items.append(checked_index(entry, shape[axis], axis))
         elif _is_mask(entry):
             if entry.shape != (wanted := shape[axis : axis + (count := entry.ndim)]):
                 raise BadIndex(

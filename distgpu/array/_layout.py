@@ -88,7 +88,7 @@ class Layout:
     @cached_property
     def box(self) -> Box:
         """The cells that this rank owns."""
-        return tuple(axis[coord] for axis, coord in zip(self.blocks, self.coords, strict=True))
+        return box_at(self.blocks, self.rank)
 
     @cached_property
     def padded_box(self) -> Box:

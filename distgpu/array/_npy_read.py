@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from distgpu.array._npy_header import read_header
 from distgpu.array._stored_array import ContiguousArray
-from distgpu.array._stored_array import bytes_of as bytes_of
 from distgpu.files import Source
 
 

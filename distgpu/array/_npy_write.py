@@ -10,7 +10,7 @@ from distgpu.array import _runs
 from distgpu.array._layout import Box, Layout, lengths, overlap, within
 from distgpu.array._move import Move
 from distgpu.array._npy_header import encode_header
-from distgpu.array._npy_read import bytes_of
+from distgpu.array._stored_array import bytes_of
 from distgpu.backends import HOST, Buffer, Shape, copy_to
 from distgpu.comm import Communicator, collectively
 from distgpu.files import SharedFile, shared_file, warn_of_name

@@ -8,14 +8,14 @@ figure is the time of one call out of 5 that are queued.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 import distgpu as dg
 from distgpu.backends import view
-from distgpu.cli._bench._timing import Row, cupy_of, measure_each, optional
+from distgpu.cli._bench._timing import Call, Row, cupy_of, measure_each, optional
 from distgpu.comm import device_of
 
 _QUEUED = 5
@@ -31,7 +31,7 @@ _CASES = (
 """The function, the dtype, the width of the ghost cells, and `reproducible`."""
 
 
-def _peers(comm: dg.Communicator, name: str, block: Any, axis: Any) -> dict[str, Callable[[], object]]:
+def _peers(comm: dg.Communicator, name: str, block: Any, axis: Any) -> dict[str, Call]:
     if device_of(comm).is_host:
         label, theirs = "NumPy", functools.partial(getattr(np, name), block, axis)
     elif cupy_of(comm) and (torch := optional("torch")) and torch.cuda.is_available():

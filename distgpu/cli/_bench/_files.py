@@ -15,7 +15,7 @@ import numpy as np
 
 import distgpu
 from distgpu._errors import file_errors
-from distgpu.cli._bench._timing import Row, measure, optional
+from distgpu.cli._bench._timing import Call, Row, measure, optional
 from distgpu.comm import Communicator, broadcast_object, collectively, even_share
 from distgpu.gaussians import MAIN_FIELDS, SH0, USUAL_ORDER, Gaussians, sh_rest
 
@@ -34,7 +34,7 @@ def _array_rows(comm: Communicator, quick: bool) -> Iterator[Row]:
     a = distgpu.random.uniform(comm, (n, n, n), seed=1, dtype="float32")
     with _shared_folder(comm) as folder:
         npy, hdf5 = os.path.join(folder, "a.npy"), os.path.join(folder, "a.h5")
-        cases: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {
+        cases: dict[str, tuple[Call, Call]] = {
             "save": (lambda: distgpu.save(hdf5, {"a": a}, spacing=1 / n), lambda: a.save(npy)),
             "load": (lambda: distgpu.load(comm, hdf5), lambda: distgpu.load(comm, npy)),
         }
@@ -50,9 +50,7 @@ def _scene_rows(comm: Communicator, quick: bool) -> Iterator[Row]:
     scene = Gaussians(comm, **fields)
     plyfile = optional("plyfile") if comm.size == 1 else None
 
-    def row(
-        case: str, ours: Callable[[], object], theirs: Callable[[ModuleType], object] | None = None
-    ) -> Row:
+    def row(case: str, ours: Call, theirs: Callable[[ModuleType], object] | None = None) -> Row:
         seconds = measure(comm, ours, repeats=3)
         peers = (
             {"plyfile": measure(comm, functools.partial(theirs, plyfile), repeats=1)}
@@ -97,7 +95,7 @@ def _peer_load(plyfile: ModuleType, comm: Communicator, path: str) -> list[Any]:
     return [comm.asarray(np.stack([vertex[name] for name in field.properties], axis=1)) for field in _LAYOUT]
 
 
-def _peak_bytes(call: Callable[[], object]) -> int:
+def _peak_bytes(call: Call) -> int:
     """The most that Python and NumPy hold at once during the call, its result included."""
     tracemalloc.start()
     try:

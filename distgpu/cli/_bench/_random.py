@@ -7,13 +7,13 @@ rank's peer draws as many numbers as its block has, from a stream of its own.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 import distgpu as dg
-from distgpu.cli._bench._timing import Row, cupy_of, measure
+from distgpu.cli._bench._timing import Call, Row, cupy_of, measure
 from distgpu.comm import Communicator, device_of
 
 _NUMPYS_NAMES = {"uniform": "random", "normal": "standard_normal"}
@@ -26,7 +26,7 @@ def run(comm: Communicator, quick: bool) -> Iterator[Row]:
     if device_of(comm).is_host:
         peers["NumPy"] = np.random.default_rng(comm.rank)
 
-    def row(case: str, ours: Callable[[], object], name: str, *arguments: Any, **keywords: Any) -> Row:
+    def row(case: str, ours: Call, name: str, *arguments: Any, **keywords: Any) -> Row:
         theirs = {
             peer: measure(comm, functools.partial(getattr(source, name), *arguments, **keywords))
             for peer, source in peers.items()
