@@ -56,13 +56,15 @@ DG_FN double dg_octave(double x, int32_t* k) {
     return shifted - DG_ROUNDER;
 }
 
-/* e^x / 2^k, near 1. An x past the overflow threshold counts as just past it. */
-DG_FN float dg_exp_fractionf(float x, int32_t* k) {
-    float c = x < 89.0f ? x : 89.0f;
-    float n = dg_octavef(c, k);
-    float r = fmaf(n, -DG_LN2F_LOW, fmaf(n, -DG_LN2F, c));
+/* e^x / 2^k, near 1. */
+DG_FN float dg_exp_reducedf(float x, int32_t* k) {
+    float n = dg_octavef(x, k);
+    float r = fmaf(n, -DG_LN2F_LOW, fmaf(n, -DG_LN2F, x));
     return fmaf(fmaf(dg_exp_tailf(r), r, 1.0f), r, 1.0f);
 }
+
+/* An x past the overflow threshold counts as just past it. */
+DG_FN float dg_exp_fractionf(float x, int32_t* k) { return dg_exp_reducedf(x < 89.0f ? x : 89.0f, k); }
 
 DG_FN float dg_expf(float x) {
     int32_t k;

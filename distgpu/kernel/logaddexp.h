@@ -6,7 +6,9 @@
 DG_FN dg_scalar dg_ratio(dg_scalar a, dg_scalar b) {
     const dg_scalar gap = -DG_MATH(fabs)(a - b);
 #if DG_FLOAT_BITS == 32
-    return dg_exp_normalf(gap);
+    int32_t k;
+    const float fraction = dg_exp_reducedf(gap > -88.0f ? gap : -88.0f, &k);
+    return fraction * dg_pow2f(k);
 #else
     return dg_exp(gap > -DG_INF ? gap : -DG_INF);
 #endif
@@ -40,14 +42,22 @@ DG_FN dg_value dg_lower(dg_partial p) {
 DG_FN dg_partial dg_identity(void) { dg_partial p = {-DG_INFINITE, 0, 0}; return p; }
 
 #else
-/* The sum is e^peak (1 + rest), which keeps a small rest exact. A NaN travels in the rest. */
+/* The sum is e^peak (1 + rest), which keeps a small rest exact. A NaN travels in the peak. */
 #define DG_FIELDS(field) field(dg_scalar, peak) field(dg_scalar, rest)
 DG_DECLARE_PARTIAL
-DG_FN dg_partial dg_lift(dg_value x) { dg_partial p = {x, x != x ? x : 0}; return p; }
+DG_FN dg_partial dg_lift(dg_value x) { dg_partial p = {x, 0}; return p; }
+DG_FN dg_scalar dg_higher_or_nan(dg_scalar a, dg_scalar b) {
+#if DG_FLOAT_BITS == 32 && __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return (a >= b) | (a != a) ? a : b;
+#endif
+}
 DG_FN dg_partial dg_combine(dg_partial a, dg_partial b) {
     const dg_scalar ratio = dg_ratio(a.peak, b.peak);
     const bool first = a.peak >= b.peak;
-    dg_partial p = {first ? a.peak : b.peak,
+    dg_partial p = {dg_higher_or_nan(a.peak, b.peak),
                     (first ? a.rest : b.rest) + DG_MATH(fma)(first ? b.rest : a.rest, ratio, ratio)};
     return p;
 }
@@ -55,7 +65,7 @@ DG_FN dg_partial dg_combine(dg_partial a, dg_partial b) {
 DG_FN dg_value dg_lower(dg_partial p) {
     const int32_t k = DG_MATH(dg_binade)(1 + p.rest);
     const dg_scalar fraction = DG_MATH(dg_unscale)(p.rest, k) + (DG_MATH(dg_pow2)(-k) - 1);
-    return p.rest != p.rest ? p.rest : p.peak + DG_MATH(dg_log_reduced)(fraction, k);
+    return p.peak + DG_MATH(dg_log_reduced)(fraction, k);
 }
 DG_FN dg_partial dg_identity(void) { return dg_lift(-DG_INFINITE); }
 #endif
