@@ -65,7 +65,8 @@ def line_shape(device: Device, tile: Tile | None) -> tuple[int, int]:
 def if_large(device: Device, lengths: tuple[int, ...], tile: Tile | None) -> Tile | None:
     """The tile, if each thread should take several cells. Few lie on the first axis of a halo's slab."""
     if tile and device.dialect == "cu" and math.prod(lengths) >= _LARGE and lengths[0] >= tile.cells:
-        return tile if lengths[1:] else _LINE
+        # A plane's rows are a thread's own cells, so a group gains nothing from holding several.
+        return tile if lengths[2:] else tile._replace(widest=_THREADS) if lengths[1:] else _LINE
     return None
 
 
