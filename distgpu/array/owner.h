@@ -1,6 +1,4 @@
 /* The block that owns a global index along one axis. */
-#ifndef DG_ARRAY_OWNER_H
-#define DG_ARRAY_OWNER_H
 #include "kernel/portable.h"
 
 /* -1 if the index lies beyond a wall's ghost cells. `positive` tells a huge unsigned index from a negative one. */
@@ -21,5 +19,3 @@ DG_FN int64_t dg_owner(int64_t index, bool positive, const int64_t* ends, int64_
     }
     return low;
 }
-
-#endif

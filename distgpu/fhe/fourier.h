@@ -2,8 +2,6 @@
  *
  * A real polynomial modulo X^N + 1 is kept as a complex one modulo X^(N/2) - i: coefficient j + N/2 is the
  * imaginary part of j. A butterfly splits a residue modulo X^2m - w^2 into those modulo X^m - w and X^m + w. */
-#ifndef DG_FOURIER_H
-#define DG_FOURIER_H
 #include "fhe/torus.h"
 
 typedef struct {
@@ -79,5 +77,3 @@ DG_FN dg_point dg_bundle(const dg_point* keys, const dg_point* monomials) {
     }
     return terms[0];
 }
-
-#endif

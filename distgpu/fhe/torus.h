@@ -1,6 +1,4 @@
 /* Rounding and signed decomposition of words, which stand for fractions of 2^64. */
-#ifndef DG_TORUS_H
-#define DG_TORUS_H
 #include "portable.h"
 
 DG_FN uint64_t dg_round_to_bits(uint64_t x, int bits) { return (x + ((uint64_t)1 << (63 - bits))) >> (64 - bits); }
@@ -21,5 +19,3 @@ DG_FN int64_t dg_next_digit(int64_t* state, int base_log) {
     *state = rest + carry;
     return digit - (carry << base_log);
 }
-
-#endif

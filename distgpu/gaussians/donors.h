@@ -2,8 +2,6 @@
  *
  * Each row has a word with its weight and flags. Only the sums of tiles of words are scanned, which keeps
  * the memory small and the search in cache. They lie in one array: weights, then dead rows, then broken rows. */
-#ifndef DG_GAUSSIANS_DONORS_H
-#define DG_GAUSSIANS_DONORS_H
 
 #include "gaussians/row.h"
 #include "random/sampler.h"
@@ -61,5 +59,3 @@ DG_FN int64_t dg_find_donor(int64_t point, const uint32_t* words, const int64_t*
     }
     return tile * DG_TILE + passed;
 }
-
-#endif

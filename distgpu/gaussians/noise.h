@@ -1,6 +1,4 @@
 /* The Langevin step on one row: mean += R diag(s^2) R^T xi * gate(opacity) * scale. Branch-free. */
-#ifndef DG_GAUSSIANS_NOISE_H
-#define DG_GAUSSIANS_NOISE_H
 
 #include "gaussians/row.h"
 #include "kernel/philox.h"
@@ -61,5 +59,3 @@ DG_FN void dg_add_noise(float* mean, const float* log_scale, const float* quat, 
     mean[1] = dg_bits_float((dg_float_bits(old.y) & keep) | (dg_float_bits(y) & ~keep));
     mean[2] = dg_bits_float((dg_float_bits(old.z) & keep) | (dg_float_bits(z) & ~keep));
 }
-
-#endif

@@ -1,6 +1,4 @@
 /* What is true of one Gaussian: its opacity, and whether it is broken. */
-#ifndef DG_GAUSSIANS_ROW_H
-#define DG_GAUSSIANS_ROW_H
 
 #include "kernel/elementary.h"
 
@@ -29,5 +27,3 @@ DG_FN int32_t dg_is_broken(const float* mean, const float* log_scale, const floa
     int32_t sized = (log_scale[0] < DG_INFF) & (log_scale[1] < DG_INFF) & (log_scale[2] < DG_INFF);
     return (top == DG_EXPONENT_BITS) | (sized ^ 1) | (logit != logit);
 }
-
-#endif

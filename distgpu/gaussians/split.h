@@ -1,6 +1,4 @@
 /* One Gaussian becomes n that together look like it (equation 9 of Kheradmand et al., arXiv 2404.09591). */
-#ifndef DG_GAUSSIANS_SPLIT_H
-#define DG_GAUSSIANS_SPLIT_H
 
 #include "kernel/elementary.h"
 
@@ -36,5 +34,3 @@ DG_FN void dg_set_part(dg_part part, const float* whole, float* logit, float* lo
     *logit = (float)part.logit;
     for (int32_t axis = 0; axis < 3; axis++) log_scale[axis] = (float)(whole[axis] + part.shrink);
 }
-
-#endif

@@ -3,8 +3,6 @@
  * It starts with two numbers for each tile: where its box is described, and its first word in that box.
  * A box is the header below, its lengths (the fastest axis first, at least two), and views of the target
  * and of each source. A view is an array's number, an offset in bytes, and strides in words. */
-#ifndef DG_HALO_BOXES_H
-#define DG_HALO_BOXES_H
 #include "kernel/portable.h"
 #include "kernel/numbers.h"
 
@@ -126,6 +124,4 @@ DG_FN void dg_box_tile(const int64_t* table, const uint64_t* arrays, int64_t til
     const int64_t word = table[2 * tile + 1] + thread;
     if (word < box[DG_COUNT]) dg_box_patch(box, arrays, word, 1, 1);
 }
-#endif
-
 #endif

@@ -1,6 +1,4 @@
 /* A stable counting sort. Each iteration has a tile of items, and a cursor of its own for each bucket. */
-#ifndef DG_HALO_BUCKETS_H
-#define DG_HALO_BUCKETS_H
 
 #include "rows/search.h"
 
@@ -16,5 +14,3 @@ DG_FN void dg_deal_tile(int64_t start, int64_t stop, const int64_t* keys, const 
         else cursors[bucket * stride]++;
     }
 }
-
-#endif

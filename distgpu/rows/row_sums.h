@@ -1,6 +1,4 @@
 /* Add arrivals to their rows, one after another in their order of arrival, so that the bits are fixed. */
-#ifndef DG_HALO_ROW_SUMS_H
-#define DG_HALO_ROW_SUMS_H
 
 #include "kernel/numbers.h"
 
@@ -26,5 +24,3 @@ DG_FN void dg_add_in_turn(int64_t count, const int64_t* rows, int64_t columns, c
         }
     }
 }
-
-#endif

@@ -1,6 +1,4 @@
 /* Copy chosen rows of up to eight fields in one launch: what rows.c, rows.cu and rows.cl share. */
-#ifndef DG_HALO_ROWS_H
-#define DG_HALO_ROWS_H
 
 #include "kernel/portable.h"
 
@@ -44,5 +42,3 @@ DG_FN uint64_t dg_source_address(dg_side side, uint32_t row) {
     const int64_t at = side.index ? side.index[row] : row;
     return side.address && at >= 0 ? side.address + (uint64_t)at * side.stride : 0;
 }
-
-#endif

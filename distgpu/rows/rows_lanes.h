@@ -1,7 +1,5 @@
 /* The row copy on an accelerator. A set of lanes takes a batch of rows, and walks each field's words in
  * order across the ends of rows, so that narrow rows too keep every lane busy and their accesses merge. */
-#ifndef DG_HALO_ROWS_LANES_H
-#define DG_HALO_ROWS_LANES_H
 
 #include "rows/rows.h"
 
@@ -59,5 +57,3 @@ DG_FN void dg_copy_field(dg_side target, dg_side source, uint32_t width, int32_t
         const dg_side from = DG_SIDE(source, f, start, width);                               \
         dg_copy_field(to, from, width, rows, lane, lanes);                                   \
     }
-
-#endif

@@ -1,6 +1,4 @@
 /* Find the interval that holds a point, on a line cut into intervals of any length, 0 included. */
-#ifndef DG_HALO_SEARCH_H
-#define DG_HALO_SEARCH_H
 
 #include "kernel/portable.h"
 
@@ -11,5 +9,3 @@ DG_FN int64_t dg_interval(const int64_t* ends, int64_t count, int64_t point) {
     for (; count > 1; count -= count >> 1) low += ends[low + (count >> 1) - 1] <= point ? count >> 1 : 0;
     return low + (count == 1 && ends[low] <= point);
 }
-
-#endif
