@@ -1,5 +1,5 @@
 /* The block that owns a global index along one axis. */
-#include "kernel/portable.h"
+#include "array/search.h"
 
 /* -1 if the index lies beyond a wall's ghost cells. `positive` tells a huge unsigned index from a negative one. */
 DG_FN int64_t dg_owner(int64_t index, bool positive, const int64_t* ends, int64_t blocks, int64_t before,
@@ -11,11 +11,5 @@ DG_FN int64_t dg_owner(int64_t index, bool positive, const int64_t* ends, int64_
         else if (index < -before || index >= length + after) return -1;
         else index = index < 0 ? 0 : length - 1;
     }
-    int64_t low = 0, high = blocks - 1;
-    while (low < high) {
-        const int64_t middle = (low + high) >> 1;
-        if (ends[middle] > index) high = middle;
-        else low = middle + 1;
-    }
-    return low;
+    return dg_interval(ends, blocks, index);
 }

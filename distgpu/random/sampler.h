@@ -2,7 +2,7 @@
 #ifndef DG_RANDOM_SAMPLER_H
 #define DG_RANDOM_SAMPLER_H
 
-#include "rows/search.h"
+#include "array/search.h"
 #include "kernel/atomics.h"
 #include "kernel/philox.h"
 

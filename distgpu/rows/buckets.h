@@ -1,6 +1,6 @@
 /* A stable counting sort. Each iteration has a tile of items, and a cursor of its own for each bucket. */
 
-#include "rows/search.h"
+#include "array/search.h"
 
 /* Without `order`, count the tile's items. With it, the cursors hold the running sum of those counts, and
  * the items are dealt out backwards. A key's bucket is its interval among `ends`, or else one of its digits. */
