@@ -52,10 +52,8 @@ class CCompiler:
     dialect = "c"
 
     def __init__(self, command: list[str], program: str) -> None:
-        self._command = [*command, *_FLAGS, *_NATIVE.get(platform.machine(), [])]
-        if sys.platform == "linux":
-            # Otherwise a preamble's variable such as `timezone` would be the C library's.
-            self._command.append("-Wl,-Bsymbolic")
+        # Without -Bsymbolic, a preamble's variable such as `timezone` would be the C library's.
+        self._command = [*command, *_FLAGS, *_NATIVE.get(platform.machine(), []), "-Wl,-Bsymbolic"]
         if "gcc" in Path(program).resolve().name:
             # By default it gives up on a loop whose arrays need more than ten tests for overlap.
             self._command.append("--param=vect-max-version-for-alias-checks=200")

@@ -38,7 +38,7 @@ class SharedFile:
                 written = os.pwrite(self._descriptor, rest, offset)
                 rest, offset = rest[written:], offset + written
                 self._unsent += written
-        if self._unsent >= _WRITE_BEHIND and hasattr(os, "posix_fadvise"):
+        if self._unsent >= _WRITE_BEHIND:
             with suppress(OSError):
                 os.posix_fadvise(
                     self._descriptor, max(0, offset - self._unsent), self._unsent, os.POSIX_FADV_DONTNEED

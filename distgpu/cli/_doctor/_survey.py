@@ -18,7 +18,6 @@ from distgpu.comm import (
     MPI,
     Communicator,
     allgather_objects,
-    cores,
     describe,
     device_of,
     library_name,
@@ -57,16 +56,12 @@ def survey(backend: str) -> dict[str, Any]:
     except distgpu.Error as error:
         job = {"error": str(error)}
     try:
-        job.setdefault("mpi", {}).update(library=library_name(), path=_library_path(_mapped_files()))
+        mpi = job.setdefault("mpi", {})
+        mpi.update(library=library_name(), path=_library_path(Path("/proc/self/maps").read_text()))
         job.update(world=MPI.COMM_WORLD.size, rank=MPI.COMM_WORLD.rank)
     except distgpu.Error:
         del job["mpi"]
     return job
-
-
-def _mapped_files() -> str:
-    maps = Path("/proc/self/maps")
-    return maps.read_text() if maps.exists() else ""
 
 
 def _library_path(mapped_files: str) -> str | None:
@@ -88,7 +83,7 @@ def _library_of_another_family() -> dict[str, Any] | None:
 
 def _this_rank(comm: Communicator) -> dict[str, Any]:
     return {
-        "cores": sorted(cores()),
+        "cores": sorted(os.sched_getaffinity(0)),
         "visible_devices": visible_devices(comm.backend),
         "unused_gpus": unused_gpus() if device_of(comm).host_readable else [],
         "cache_error": cache_error(),

@@ -85,7 +85,7 @@ def init(
             switch("DISTGPU_NCCL")
             Debug.read()
             facts["DISTGPU_PROFILE"] = profiled = bool(switch("DISTGPU_PROFILE"))
-        neighbours = node.allgather((_launcher.cores(), bound.identity))
+        neighbours = node.allgather((os.sched_getaffinity(0), bound.identity))
         identities = [identity for _, identity in neighbours]
         HOST.units = _share_of_cores([cores for cores, _ in neighbours]) if threads is None else int(threads)
         _learn_routes(peers, bound, identities)
@@ -142,8 +142,8 @@ def _meet(mpi: MPI.Intracomm, limit: float | None) -> None:
         os.sched_yield()
 
 
-def _share_of_cores(masks: list[frozenset[int]]) -> int:
-    mine = _launcher.cores()
+def _share_of_cores(masks: list[set[int]]) -> int:
+    mine = os.sched_getaffinity(0)
     share = len(mine) // sum(not mine.isdisjoint(mask) for mask in masks)
     # The node may hold ranks that are not in this communicator.
     return max(min(share, (os.cpu_count() or 1) // _launcher.local_size()), 1)

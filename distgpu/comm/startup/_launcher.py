@@ -51,10 +51,3 @@ def _slurm_local_size() -> int:
 def world_size() -> tuple[str, int] | None:
     """The variable that gives the number of processes started, and that number."""
     return _first(*_WORLD_SIZE, "SLURM_STEP_NUM_TASKS")
-
-
-def cores() -> frozenset[int]:
-    """The cores on which this process may run."""
-    if hasattr(os, "sched_getaffinity"):
-        return frozenset(os.sched_getaffinity(0))
-    return frozenset(range(os.cpu_count() or 1))
