@@ -1,6 +1,5 @@
 """Memory, copies, streams, compilation and launches, behind the one protocol of `_device`."""
 
-from distgpu.backends._arithmetic import Arithmetic
 from distgpu.backends._arrays import (
     SEE,
     as_array,

@@ -8,7 +8,7 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any, Self
 
 import cupy
@@ -197,6 +197,7 @@ class CuPyDevice(Device):
     dialect = "cu"
     library = _CuPy()
     array_type = cupy.ndarray
+    xp = cupy
     stream_type = _Stream
     captures = True
     most_threads = (1 << 32) - 1 if runtime.is_hip else 1 << 62
@@ -212,10 +213,6 @@ class CuPyDevice(Device):
         self.side_by_side = _device_sharing.under_mps(ordinal)
         self.modules = Modules()
         self.foreign_stream = functools.lru_cache(256)(functools.partial(_Stream, self))  # type: ignore[method-assign]
-
-    @property
-    def xp(self) -> ModuleType:
-        return cupy  # type: ignore[no-any-return]
 
     @functools.cached_property
     def toolchain(self) -> Toolchain:
@@ -277,8 +274,7 @@ class CuPyDevice(Device):
             raise BadType(f"CuPy makes no array of shape {shape} and dtype {dtype}: {error}") from None
 
     def address(self, array: Any) -> int:
-        data = array.data
-        return data.ptr if array._c_contiguous and data.device_id == self.ordinal else 0
+        return array.data.ptr  # type: ignore[no-any-return]
 
     def allocate(self, nbytes: int) -> tuple[object, int]:
         if runtime.getDevice() != self.ordinal:

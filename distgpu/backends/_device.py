@@ -237,7 +237,7 @@ class Device(ABC):
 
     @abstractmethod
     def address(self, array: Any) -> int:
-        """Where an `array_type` starts if it is C-contiguous and usable here as it stands, or else 0."""
+        """Where an `array_type` starts."""
 
     @abstractmethod
     def wrap(self, buffer: Buffer) -> Any:

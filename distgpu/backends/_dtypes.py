@@ -48,9 +48,9 @@ def number_kind(dtype: DType) -> str:
     return dtype.kind if dtype.kind in "biufc" and dtype.isbuiltin != 2 else ""
 
 
-def word_size(*byte_counts: int, widest: int = 8) -> int:
-    """The widest power of two that divides all of these sizes, strides and addresses."""
-    bits = widest
+def word_size(*byte_counts: int) -> int:
+    """The widest power of two up to 8 that divides all of these sizes, strides and addresses."""
+    bits = 8
     for count in byte_counts:
         bits |= count
     return bits & -bits

@@ -10,7 +10,7 @@ import struct
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -69,15 +69,11 @@ class _NumPy(Library):
         return _DATA[id(array) >> 3]  # type: ignore[no-any-return]
 
 
-class _Finished:
-    done = True
-
-    def synchronize(self) -> None:
-        """Host work is finished when its call returns."""
-
-
 class _HostStream(Stream):
+    """Host work is finished when its call returns, so the stream serves as its own event."""
+
     native = None
+    done = True
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -92,13 +88,13 @@ class _HostStream(Stream):
         ctypes.memset(target, 0, nbytes)
 
     def record(self) -> Event:
-        return _Finished()
+        return self
 
     def wait(self, event: Event) -> None:
         event.synchronize()
 
     def synchronize(self) -> None:
-        """Host work is finished when its call returns."""
+        """There is nothing to wait for."""
 
 
 @functools.lru_cache(maxsize=1)
@@ -145,15 +141,12 @@ class HostDevice(Device):
     dialect = "c"
     library = _NumPy()
     array_type = np.ndarray
+    xp = np
     is_host = host_readable = True
 
     def __init__(self) -> None:
         self.name = cpu_facts().get("model name", platform.machine())
         self._stream = _HostStream(self)
-
-    @property
-    def xp(self) -> ModuleType:
-        return np
 
     @property
     def toolchain(self) -> Toolchain:
@@ -195,7 +188,7 @@ class HostDevice(Device):
             raise OutOfMemory(f"no host memory for shape {shape} of {dtype}: {error}") from None
 
     def address(self, array: Any) -> int:
-        return _DATA[id(array) >> 3] if array.flags.c_contiguous else 0
+        return _DATA[id(array) >> 3]  # type: ignore[no-any-return]
 
     def wrap(self, buffer: Buffer) -> Any:
         return host_array(buffer)

@@ -51,10 +51,7 @@ def copy_to(device: Device, source: Buffer) -> Buffer:
             assign(stream, result, source)
     elif source.size:
         with ordered(source) as stream:
-            packed = source
-            if not (source.contiguous and source.plain):
-                packed = source.device.empty(source.shape, result.dtype)
-                assign(stream, packed, source)
+            packed = dense(stream, source)
         with ordered(source if device.is_host else result) as stream:
             stream.copy(result.address, packed.address, result.nbytes)
             stream.synchronize()

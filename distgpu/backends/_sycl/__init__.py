@@ -6,15 +6,3 @@ from distgpu.backends._sycl._discovery import device_count, has_gpu
 from distgpu.backends._sycl._interop import DPNP, current_ordinal, from_usm_interface, open_dlpack_device
 
 BACKEND = "sycl"
-
-__all__ = [
-    "BACKEND",
-    "DPNP",
-    "DpnpArithmetic",
-    "current_ordinal",
-    "device_count",
-    "from_usm_interface",
-    "has_gpu",
-    "open_device",
-    "open_dlpack_device",
-]

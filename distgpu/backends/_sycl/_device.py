@@ -18,7 +18,6 @@ from distgpu._errors import BadValue, OutOfMemory
 from distgpu.backends._buffer import Buffer
 from distgpu.backends._device import Device, Packer, Stream, Toolchain
 from distgpu.backends._dtypes import DType, Shape
-from distgpu.backends._host import host_array
 from distgpu.backends._sycl._array import USM, USMArray
 from distgpu.backends._sycl._discovery import sycl_devices
 from distgpu.backends._sycl._memory import Pool
@@ -97,8 +96,7 @@ class SyclDevice(Device):
         return block, block.address
 
     def address(self, array: Any) -> int:
-        buffer: Buffer = array._buffer
-        return buffer.address if buffer.contiguous and buffer.writable and buffer.device is self else 0
+        return array._buffer.address  # type: ignore[no-any-return]
 
     def wrap(self, buffer: Buffer) -> USMArray:
         if buffer.library is not USM:
@@ -115,16 +113,8 @@ class SyclDevice(Device):
         return memory, memory._pointer
 
     @functools.cached_property
-    def _strided_copy(self) -> StridedCopy:
+    def strided_copy(self) -> StridedCopy:
         return StridedCopy(self)
-
-    def assign(self, stream: Stream, target: Buffer, source: Buffer) -> None:
-        if not self.host_readable:
-            self._strided_copy(stream, target, source)
-            return
-        # A CPU's driver keeps no cache of its own, so the kernel would cost each process a compilation.
-        stream.synchronize()
-        host_array(target)[...] = host_array(source)
 
 
 @functools.cache

@@ -14,6 +14,7 @@ from distgpu._errors import Error
 from distgpu.backends._arguments import ArgumentBlock
 from distgpu.backends._buffer import Buffer
 from distgpu.backends._device import Event, Extent, Stream, struct_codes
+from distgpu.backends._host import host_array
 from distgpu.backends._sycl._memory import Pool
 from distgpu.backends._sycl._opencl import runtime
 
@@ -83,8 +84,14 @@ class SyclStream(Stream):
             self.submit("a copy", _memcpy, self.reference, target, source, nbytes)
 
     def assign(self, target: Buffer, source: Buffer) -> None:
-        if target.size:
-            self.device.assign(self, target, source)
+        if not target.size:
+            return
+        if self.device.host_readable:
+            # A CPU's driver keeps no cache of its own, so the kernel would cost each process a compilation.
+            self.synchronize()
+            host_array(target)[...] = host_array(source)
+        else:
+            self.device.strided_copy(self, target, source)
 
     def zero(self, target: int, nbytes: int) -> None:
         if nbytes:
