@@ -14,8 +14,7 @@ from distgpu.array._hdf5_read import is_hdf5, open_hdf5
 from distgpu.array._keywords import make_layout
 from distgpu.array._layout import lengths
 from distgpu.array._move import store
-from distgpu.array._npy_header import MAGIC
-from distgpu.array._npy_read import NpyFile
+from distgpu.array._npy_header import is_npy, open_npy
 from distgpu.array._out import check_distributed_out
 from distgpu.array._stored_array import StoredArray
 from distgpu.array._views import check_writable
@@ -101,14 +100,14 @@ def open_array(source: Source, name: str | None) -> Iterator[StoredArray]:
     """Not collective."""
     if name is not None:
         expect("name", name, str)
-    front = source.read(0, len(MAGIC))
-    if front == MAGIC:
+    if is_npy(source):
         if name is not None:
             raise BadValue(f"{source.path} is a .npy file, whose one array has no name: leave out {name!r}")
-        yield NpyFile(source)
+        yield open_npy(source)
     elif is_hdf5(source):
         with open_hdf5(source) as file:
             yield file.array(name)
     else:
+        front = source.read(0, max(map(len, _OTHER_FORMATS)))
         hint = next((hint for start, hint in _OTHER_FORMATS.items() if front.startswith(start)), "")
         raise FormatError(f"{source.path} is not a .npy file, nor HDF5 or netCDF-4{hint}")

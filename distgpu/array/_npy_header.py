@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 import math
 import re
-from dataclasses import dataclass
 
 from distgpu._errors import FormatError
+from distgpu.array._stored_array import ContiguousArray
 from distgpu.backends import DType, Shape, as_dtype
 from distgpu.files import Source, describe, described, map_types, unstorable
 
@@ -29,18 +29,10 @@ _UNNAMED = {"<V2": "bfloat16", "<f1": "float8_e5m2"}
 """What `numpy.save` writes for only one type."""
 
 
-@dataclass(frozen=True)
-class Header:
-    shape: Shape
-    dtype: DType
-    fortran_order: bool
-    size: int
-
-
 def encode_header(shape: Shape, dtype: DType) -> bytes:
     """In the oldest version that can hold it, and padded so that the data starts at a multiple of 64.
 
-    Raises unless `read_header` would give `dtype` back.
+    Raises unless `open_npy` would give `dtype` back.
     """
     names = []
 
@@ -65,10 +57,13 @@ def encode_header(shape: Shape, dtype: DType) -> bytes:
     return MAGIC + version + len(body).to_bytes(field, "little") + body
 
 
-def read_header(source: Source) -> Header:
+def is_npy(source: Source) -> bool:
+    return source.read(0, len(MAGIC)) == MAGIC
+
+
+def open_npy(source: Source) -> ContiguousArray:
+    """The array of a file that `is_npy`. Raises unless its header is sound and its data is all there."""
     path, front = source.path, source.read(0, _VERSION_END + 4)
-    if not front.startswith(MAGIC):
-        raise FormatError(f"{path} is not a .npy file")
     version = front[len(MAGIC) : _VERSION_END]
     if len(version) == 2 and version not in _VERSIONS:
         raise FormatError(f"{path} has the unknown .npy version {version[0]}.{version[1]}")
@@ -86,7 +81,7 @@ def read_header(source: Source) -> Header:
         raise FormatError(f"{path} holds pickled Python objects, not numbers: save it with a numeric dtype")
     if not dtype.itemsize:
         raise FormatError(f"{path} has the dtype {dtype}, whose cells hold nothing")
-    return Header(shape, dtype, fortran_order, start + length)
+    return ContiguousArray(source, start + length, shape, dtype, fortran_order)
 
 
 def _parsed(data: bytes, encoding: str, length: int) -> tuple[Shape, DType, bool]:

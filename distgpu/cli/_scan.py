@@ -15,9 +15,9 @@ from distgpu._errors import BadValue, named
 from distgpu.array import (
     Box,
     DistArray,
-    NpyFile,
     StoredArray,
     encode_header,
+    is_npy,
     open_array,
     pieces,
     within,
@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
             file = opened.enter_context(open_array(source, args.name))
         with collectively(comm, "scan"), named(source.path):
             if (
-                not isinstance(file, NpyFile)
+                not is_npy(source)
                 and os.path.exists(args.output)
                 and os.path.samefile(args.input, args.output)
             ):
