@@ -13,7 +13,7 @@ from distgpu._errors import BadType, BadValue
 from distgpu.array._dispatch import NUMPY_FUNCTIONS
 from distgpu.array._dist_array import DistArray, allocate, as_root
 from distgpu.array._keywords import make_layout
-from distgpu.array._layout import Layout, lengths, within
+from distgpu.array._layout import Layout, within
 from distgpu.array._move import Move, store
 from distgpu.array._operands import as_operand
 from distgpu.array._runs import PIECE_BYTES, pieces
@@ -22,7 +22,6 @@ from distgpu.backends import (
     HOST,
     Buffer,
     Device,
-    DType,
     Library,
     as_dtype,
     as_shape,
@@ -30,7 +29,6 @@ from distgpu.backends import (
     copy_to,
     library_named,
     number_kind,
-    ordered,
     refuse_gradients,
     view,
 )
@@ -48,14 +46,6 @@ KINDS_KEPT = ("torch", "dpnp")
 """Libraries whose arrays stay what they are in a DistArray, beside each device's own."""
 
 
-def _zeros(comm: Communicator, layout: Layout, dtype: DType, device: Device, library: Library) -> DistArray:
-    padded = library.empty(device, lengths(layout.padded_box), dtype)
-    if padded.nbytes:
-        with ordered(padded) as stream:
-            stream.zero(padded.address, padded.nbytes)
-    return DistArray(comm, layout, padded)
-
-
 def _filled(
     call: str, comm: Communicator, layout: Layout, dtype: Any, home: tuple[Device, Library], value: Any
 ) -> tuple[DistArray, dict[str, Any]]:
@@ -66,8 +56,7 @@ def _filled(
             raise BadType(f"{call} fills with a number or a plain array, not a {type(value).__name__}")
         dtype = as_dtype(view(given).dtype if dtype is None else dtype)
         facts["fill_value"] = str(value) if np.isscalar(value) else view(given).shape
-    make = _zeros if call.startswith("zeros") else allocate
-    result = make(comm, layout, as_dtype(dtype), *home)
+    result = allocate(comm, layout, as_dtype(dtype), *home, zeroed=call.startswith("zeros"))
     if value is not None:
         assign(result, value)
     return result, {**facts, "dtype": str(result.dtype)}
@@ -195,10 +184,6 @@ NUMPY_FUNCTIONS.update(
 )
 
 
-def _library(name: str, device: Device) -> Library:
-    return library_named(name, device) if name in KINDS_KEPT else device.library
-
-
 @collective
 def distribute(comm: Communicator, x: Any, *, root: int | None = 0, **layout: Any) -> DistArray:
     """Cut up a copy of `x` over the communicator's devices. Ghost cells are zero. Collective.
@@ -222,7 +207,8 @@ def distribute(comm: Communicator, x: Any, *, root: int | None = 0, **layout: An
     with collectively(comm, "distribute", dtype=str(dtype)) as facts:
         cells = make_layout(shape, comm.rank, comm.size, layout)
         facts.update(cells.facts(), route=peers_of(comm).route(device))
-        result = allocate(comm, cells, dtype, device, _library(kind if on_device else "", device))
+        library = library_named(kind, device) if on_device and kind in KINDS_KEPT else device.library
+        result = allocate(comm, cells, dtype, device, library)
         if root is None and whole is not None:
             store(result._buffer, whole[within(cells.box, cells.whole)])
         elif root is not None:

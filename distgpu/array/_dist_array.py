@@ -45,14 +45,22 @@ def as_root(root: Any, comm: Communicator) -> int | None:
     return None if root is None else integer(root, "root", 0, comm.size - 1)
 
 
-def allocate(comm: Communicator, layout: Layout, dtype: DType, device: Device, library: Library) -> DistArray:
-    """An array whose owned cells hold anything, and whose ghost cells are zero. Not collective."""
+def allocate(
+    comm: Communicator,
+    layout: Layout,
+    dtype: DType,
+    device: Device,
+    library: Library,
+    *,
+    zeroed: bool = False,
+) -> DistArray:
+    """An array whose ghost cells are zero. Unless `zeroed`, its owned cells hold anything. Not collective."""
     padded = library.empty(device, lengths(layout.padded_box), dtype)
-    if layout.has_ghosts and padded.size:
+    if (zeroed or layout.has_ghosts) and padded.nbytes:
         with ordered(padded) as stream:
             stream.zero(padded.address, padded.nbytes)
     result = DistArray(comm, layout, padded)
-    if result._ghosts:
+    if result._ghosts and not zeroed:
         result._ghosts.wrote(OWNED)
     return result
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from distgpu.backends import Buffer, Shape, c_strides
 from distgpu.comm import spans
 
@@ -79,11 +81,7 @@ class Layout:
     @cached_property
     def coords(self) -> Shape:
         """This rank's place in the grid."""
-        rest, coords = self.rank, []
-        for count in reversed(self.grid):
-            rest, coord = divmod(rest, count)
-            coords.append(coord)
-        return tuple(reversed(coords))
+        return tuple(map(int, np.unravel_index(self.rank, self.grid)))
 
     @cached_property
     def box(self) -> Box:
@@ -115,10 +113,7 @@ class Layout:
         return padded.restride(lengths(self.box), strides, offset)
 
     def rank_at(self, coords: Sequence[int]) -> int:
-        rank = 0
-        for count, coord in zip(self.grid, coords, strict=True):
-            rank = rank * count + coord
-        return rank
+        return sum(coord * step for coord, step in zip(coords, c_strides(self.grid, 1), strict=True))
 
     def owners(self, box: Box) -> Iterator[tuple[int, Box]]:
         """Each rank that owns some of `box`, with that part."""
