@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import io
 from typing import Any
 
@@ -20,6 +19,15 @@ from distgpu.kernel import Kernel
 _SIDE, _CAPTION, _CHANNELS = 560, 36, 5
 _FRAMING_ROWS = 8192
 _BACKGROUND, _TEXT, _DEAD, _MOVED = (22, 24, 30), (225, 228, 235), (255, 70, 70), (70, 255, 120)
+
+SPLAT = Kernel(
+    "const float* view, const float* means, const float* log_scales, const float* quats,"
+    "const float* logits, const float* sh0, int64_t side, int64_t* sums",
+    "picture_splat(view, means + 3 * i, log_scales + 3 * i, quats + 4 * i, logits[i], sh0 + 3 * i,"
+    "side, sums);",
+    name="picture",
+    preamble='#include "cli/picture.h"',
+)
 
 
 class Comparison:
@@ -68,21 +76,9 @@ class Comparison:
             else:
                 colours = scene["sh0"] if "sh0" in scene else comm.ones((count, 1, 3), "float32")
             rows = (scene[name] for name in ("means", "log_scales", "quats", "logit_opacities"))
-            splat_kernel()(count, comm.asarray(self._view), *rows, colours, _SIDE, sums)
+            SPLAT(count, comm.asarray(self._view), *rows, colours, _SIDE, sums)
             on_host = to_numpy(sums)
         return to_numpy(comm.allreduce(on_host, out=on_host))
-
-
-@functools.cache
-def splat_kernel() -> Kernel:
-    return Kernel(
-        "const float* view, const float* means, const float* log_scales, const float* quats,"
-        "const float* logits, const float* sh0, int64_t side, int64_t* sums",
-        "picture_splat(view, means + 3 * i, log_scales + 3 * i, quats + 4 * i, logits[i], sh0 + 3 * i,"
-        "side, sums);",
-        name="picture",
-        preamble='#include "cli/picture.h"',
-    )
 
 
 def _frame(comm: Communicator, means: NDArray[Any], first: int, total: int) -> NDArray[np.float32]:

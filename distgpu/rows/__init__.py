@@ -6,7 +6,6 @@ from distgpu.rows._copy import (
     SIGNATURE,
     ZEROS,
     Rows,
-    copy_rows,
     launch_arguments,
     queue_rows,
     row_bytes,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import tempfile
-import tracemalloc
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import ModuleType
@@ -15,7 +14,7 @@ import numpy as np
 
 import distgpu
 from distgpu._errors import file_errors
-from distgpu.cli._bench._timing import Call, Row, measure, optional
+from distgpu.cli._bench._timing import Call, Row, measure, optional, peak_bytes
 from distgpu.comm import Communicator, broadcast_object, collectively, even_share
 from distgpu.gaussians import MAIN_FIELDS, SH0, USUAL_ORDER, Gaussians, sh_rest
 
@@ -57,7 +56,7 @@ def _scene_rows(comm: Communicator, quick: bool) -> Iterator[Row]:
             if plyfile and theirs
             else {}
         )
-        peak = comm.allreduce(_peak_bytes(ours), op="max") * comm.size / (count * _ROW_BYTES)
+        peak = comm.allreduce(peak_bytes(ours), op="max") * comm.size / (count * _ROW_BYTES)
         return Row(
             f"{case}, {count * _ROW_BYTES / 1e6:,.0f} MB",
             seconds,
@@ -93,16 +92,6 @@ def _peer_load(plyfile: ModuleType, comm: Communicator, path: str) -> list[Any]:
     """plyfile only maps the file, so the time goes into gathering each field's properties."""
     vertex = plyfile.PlyData.read(path)["vertex"]
     return [comm.asarray(np.stack([vertex[name] for name in field.properties], axis=1)) for field in _LAYOUT]
-
-
-def _peak_bytes(call: Call) -> int:
-    """The most that Python and NumPy hold at once during the call, its result included."""
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @contextmanager

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import tracemalloc
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from distgpu.cli._bench._scenes import MOMENTS, millions, revive, trainer, zeroed
-from distgpu.cli._bench._timing import Call, Row, cupy_of, measure, measure_each, optional
+from distgpu.cli._bench._timing import Call, Row, cupy_of, measure, measure_each, optional, peak_bytes
 from distgpu.comm import Communicator, device_of
 from distgpu.gaussians import Gaussians
 
@@ -68,10 +67,7 @@ def _cases(comm: Communicator, count: int, gsplat: Any) -> Iterator[Row]:
 def _extra_memory(comm: Communicator, call: Call, scene_bytes: int) -> dict[str, str]:
     """The most that the call holds at once, where the allocator can tell."""
     if device_of(comm).is_host:
-        tracemalloc.start()
-        call()
-        _, peak = tracemalloc.get_traced_memory()
-        tracemalloc.stop()
+        peak = peak_bytes(call)
     elif cupy := cupy_of(comm):
         pool = cupy.cuda.MemoryPool()
         with cupy.cuda.using_allocator(pool.malloc):

@@ -95,8 +95,7 @@ class _Bench:
     def __init__(self, comm: Communicator, size: int, torch: Any) -> None:
         self._comm, self._repeats = comm, 3 if device_of(comm).is_host else 21
         self._torch = torch if torch and torch.cuda.is_available() else None
-        self._x, self._out = comm.empty(size, "float32"), comm.empty(size, "float32")
-        _FILL(size, self._x)
+        self._x, self._out = _filled(comm, (size,)), comm.empty(size, "float32")
         self._peers("cumsum", self._x, self._out, 0)  # Builds CUB's kernel.
 
     def _arrays(self, shape: Shape) -> tuple[Any, Any]:

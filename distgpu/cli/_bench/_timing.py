@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import statistics
 import time
+import tracemalloc
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -84,3 +85,13 @@ def measure(
 def measure_each(comm: Communicator, call: Call, count: int, repeats: int | None = None) -> float:
     """The seconds of one call out of `count` that are queued before the wait for the device."""
     return measure(comm, lambda: [call() for _ in range(count)], repeats=repeats) / count
+
+
+def peak_bytes(call: Call) -> int:
+    """The most that Python and NumPy hold at once during the call, its result included."""
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

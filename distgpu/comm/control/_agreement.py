@@ -24,7 +24,7 @@ from distgpu.comm.control._objects import allgathering
 from distgpu.comm.control._progress import Channel, advance, pending
 from distgpu.comm.control._watchdog import agreement
 from distgpu.comm.control._wording import by_value, name_ranks
-from distgpu.plan import Awaited, Claim, Task
+from distgpu.plan import Claim, Task
 
 CLOSING = "exited or closed the communicator"
 """The name of a rank's last call."""
@@ -76,10 +76,6 @@ def _blame(name: str, accounts: list[_Account], own: Exception | None) -> Except
             differences.append(f"{key}: {', '.join(' on '.join(value) for value in values)}")
     named = "; and on ".join(differences[:_MOST_NAMED])
     return MismatchError(f"{name}: ranks disagree on {named or 'the type of an argument'}")
-
-
-def _arrival() -> Awaited:
-    return agreement
 
 
 class Agreement(Channel):
@@ -134,7 +130,7 @@ class Agreement(Channel):
             self.enter()
         done = self.post(claim, error is not None).Test
         if pending or not (done() or done() or done()):
-            self.wait_until(done, claim.name, _arrival)
+            self.wait_until(done, claim.name, lambda: agreement)
         if self.checksum == AGREED:
             return True
         if any(self.checksum[:8]):

@@ -75,11 +75,9 @@ class Save(NamedTuple):
 
     path: str
     share: Share
-    standard: list[Field]
+    layout: list[Field]
     extra: list[Field]
+    """Those of the layout that are not standard."""
+
     origin: Origin
     sorted: bool
-
-    @property
-    def layout(self) -> list[Field]:
-        return self.standard + self.extra

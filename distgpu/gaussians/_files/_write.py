@@ -55,7 +55,7 @@ def write_scene(
 
     if extra and not kind.whole:
         _warn_of_glare(comm, path, share, extra)
-    encoded = kind.encode(comm, Save(path, share, standard, extra, origin, bool(sort)))
+    encoded = kind.encode(comm, Save(path, share, standard + extra, extra, origin, bool(sort)))
     with shared_file(comm, path, encoded.size) as file:
         if comm.rank == 0:
             file.write(0, encoded.header)
