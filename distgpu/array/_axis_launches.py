@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distgpu.array._reduce_launches import PARTIALS, RESULT, THREADS, program
-from distgpu.backends import Device
+from distgpu.backends import Device, merged_axes
 from distgpu.kernel import Operator, Program
 from distgpu.plan import Launch, Region, Step, scratch, table
 
@@ -43,15 +43,9 @@ class Axis(NamedTuple):
     out_stride: int = 0
 
 
-def merged(axes: Sequence[Axis]) -> list[Axis]:
-    """From fast to slow, with neighbours that lie as one axis made one. At least one is left."""
-    found: list[Axis] = []
-    for axis in axes:
-        if found and axis[1:] == tuple(found[-1].length * stride for stride in found[-1][1:]):
-            found[-1] = found[-1]._replace(length=found[-1].length * axis.length)
-        elif axis.length > 1:
-            found.append(axis)
-    return found or [Axis(1, 0)]
+def _merged(axes: Sequence[Axis]) -> list[Axis]:
+    """At least one is left."""
+    return [Axis(*axis) for axis in merged_axes(axes)] or [Axis(1, 0)]
 
 
 def _power_of_two(count: int) -> int:
@@ -161,7 +155,7 @@ def _launch(
     exact: bool,
 ) -> tuple[Step, Region, int]:
     """Returns its target too, which is `out` if one chunk was enough, and the number of chunks."""
-    size, kept = math.prod(one.length for one in kept), merged(sorted(kept, key=lambda one: abs(one.stride)))
+    size, kept = math.prod(one.length for one in kept), _merged(sorted(kept, key=lambda one: abs(one.stride)))
     if device.dialect == "c":
         shape = _on_host(operator, axis, kept)
     else:
@@ -192,10 +186,10 @@ def axis_steps(
     """
     if operator.commutes:
         # The longest goes first, since it leaves the fewest partials.
-        reduced = merged(sorted(reduced, key=lambda one: abs(one.stride)))
+        reduced = _merged(sorted(reduced, key=lambda one: abs(one.stride)))
         axis, *later = sorted(reduced, key=lambda one: -one.length)
     else:
-        axis, *later = merged(reduced)
+        axis, *later = _merged(reduced)
     left, size = list[Axis](), 1
     for one in (*kept, *later):
         left.append(Axis(one.length, one.stride, size))

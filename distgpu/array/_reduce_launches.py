@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from distgpu.backends import Device, DType, Shape
+from distgpu.backends import Device, DType, Shape, c_strides, merged_axes
 from distgpu.comm import Link
 from distgpu.kernel import Operator, Program, element_form, element_type, skeleton
 from distgpu.plan import Launch, Region, Step, Strided, scratch, table
@@ -50,16 +51,12 @@ def program(
 
 def _axes(shape: Shape, arrays: Sequence[Strided]) -> list[tuple[int, int, int, int]]:
     """The table `axes`, in which neighbours that lie as one axis in both arrays are one."""
-    found: list[tuple[int, int, int]] = []
-    dense = 1
-    for axis in reversed(range(len(shape))):
-        a, b = (dense if strides is None else strides[axis] // x.dtype.itemsize for x, strides in arrays)
-        dense *= shape[axis]
-        if found and (a, b) == (found[-1][0] * found[-1][1], found[-1][0] * found[-1][2]):
-            found[-1] = (found[-1][0] * shape[axis], *found[-1][1:])
-        elif shape[axis] > 1:
-            found.append((shape[axis], a, b))
-    return [] if found == [(dense, 1, 1)] else [(n, (2**64 - 1) // n, a, b) for n, a, b in found]
+    in_a, in_b = (
+        c_strides(shape, 1) if strides is None else [stride // x.dtype.itemsize for stride in strides]
+        for x, strides in arrays
+    )
+    found = merged_axes(zip(shape[::-1], in_a[::-1], in_b[::-1], strict=True))
+    return [] if found == [(math.prod(shape), 1, 1)] else [(n, (2**64 - 1) // n, a, b) for n, a, b in found]
 
 
 def _row_stretch(device: Device, operator: Operator, axes: list[tuple[int, int, int, int]]) -> int:

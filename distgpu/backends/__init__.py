@@ -15,7 +15,16 @@ from distgpu.backends._arrays import (
     view,
     view_in_place,
 )
-from distgpu.backends._buffer import Address, Buffer, Library, Ordered, c_strides, mark_written, ordered
+from distgpu.backends._buffer import (
+    Address,
+    Buffer,
+    Library,
+    Ordered,
+    c_strides,
+    mark_written,
+    merged_axes,
+    ordered,
+)
 from distgpu.backends._convert import arithmetic_of, convert
 from distgpu.backends._device import (
     UPLOAD_ROOM,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any
 
 from distgpu.backends._device import Device, Stream
@@ -68,6 +69,20 @@ def c_strides(shape: Shape, itemsize: int) -> Shape:
     for axis in range(len(shape) - 1, 0, -1):
         strides[axis - 1] = strides[axis] * max(shape[axis], 1)
     return tuple(strides)
+
+
+def merged_axes(axes: Iterable[Shape]) -> list[Shape]:
+    """Axes from fast to slow, each as its length and then its stride in each of some arrays.
+
+    Neighbours that lie as one axis in all the arrays become one, and axes of length 1 are left out.
+    """
+    found: list[Shape] = []
+    for length, *strides in axes:
+        if found and strides == [found[-1][0] * stride for stride in found[-1][1:]]:
+            found[-1] = (found[-1][0] * length, *found[-1][1:])
+        elif length > 1:
+            found.append((length, *strides))
+    return found
 
 
 def _is_dense(shape: Shape, strides: Shape, itemsize: int) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from distgpu._errors import BadType
 from distgpu.array import DistArray, Layout, allocate, lengths, make_layout
-from distgpu.backends import DType, as_dtype, as_shape, c_strides
+from distgpu.backends import DType, as_dtype, as_shape, c_strides, merged_axes
 from distgpu.comm import Communicator, check_communicator, collective, collectively, device_of
 from distgpu.kernel import Kernel, c_name
 from distgpu.random._philox import PURPOSES, seed_and_step
@@ -54,13 +54,10 @@ def _runs(layout: Layout) -> tuple[int, int, list[_Axis]]:
     The first of those has both strides 1, and there are at least three.
     """
     places, indices = c_strides(lengths(layout.padded_box), 1), c_strides(layout.shape, 1)
-    axes = [_Axis(1, 1, 1)]
-    for axis in reversed(list(map(_Axis, lengths(layout.box), places, indices))):
-        inner = axes[-1]
-        if (axis.places, axis.indices) == (inner.length * inner.places, inner.length * inner.indices):
-            axes[-1] = inner._replace(length=inner.length * axis.length)
-        elif axis.length > 1:
-            axes.append(axis)
+    given = list(map(_Axis, lengths(layout.box), places, indices))
+    axes = [_Axis(*axis) for axis in merged_axes(reversed(given))]
+    if not axes or (axes[0].places, axes[0].indices) != (1, 1):
+        axes.insert(0, _Axis(1, 1, 1))
     # A kernel's loop has room for two beside the run, and each index of any others takes a launch.
     while len(axes) < 3:
         axes.append(_Axis(1, 0, 0))
