@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distgpu._errors import BadType
-from distgpu.backends import Device, DType, Shape, field_runs, has_gaps, number_kind, word_size
+from distgpu.backends import Device, DType, Shape, field_runs, has_gaps, merged_axes, number_kind, word_size
 from distgpu.kernel import Program, skeleton
 from distgpu.plan import Launch, Region, Step, table
 
@@ -84,22 +84,14 @@ def _describe(job: Assignment, numbers: dict[Region, int]) -> list[int]:
     """The job's entry in the table, with as few and as long axes as its views allow."""
     action, word = _action(job)
     views = [job.target, *job.sources]
-    axes = [(job.dtype.itemsize // word, [1] * len(views))]
-    for axis in reversed(range(len(job.shape))):
-        length, strides = job.shape[axis], [view.strides[axis] // word for view in views]
-        inner, steps = axes[-1]
-        if inner == 1:
-            axes[-1] = length, strides
-        elif strides == [inner * step for step in steps]:
-            axes[-1] = inner * length, steps
-        elif length > 1:
-            axes.append((length, strides))
-    if len(axes) == 1:
-        axes.append((1, [0] * len(views)))
-    lengths = [length for length, _ in axes]
+    cells = [(n, *(view.strides[axis] // word for view in views)) for axis, n in enumerate(job.shape)]
+    axes = merged_axes([(job.dtype.itemsize // word, *[1] * len(views)), *reversed(cells)])
+    while len(axes) < 2:
+        axes.append((1, *[0] * len(views)))
+    lengths, *strides = zip(*axes, strict=True)
     entry = [action, math.prod(lengths), len(axes), len(job.sources), *lengths]
-    for at, view in enumerate(views):
-        entry += [numbers[view.region], view.offset, *(strides[at] for _, strides in axes)]
+    for view, steps in zip(views, strides, strict=True):
+        entry += [numbers[view.region], view.offset, *steps]
     return entry
 
 
