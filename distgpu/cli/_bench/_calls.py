@@ -7,18 +7,16 @@ turns. On a GPU, a case "and wait" is a single call on the idle device.
 from __future__ import annotations
 
 import itertools
-import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 import distgpu as dg
 from distgpu.cli._bench._kernels import axpy
-from distgpu.cli._bench._timing import Row, cupy_of, measure, optional
+from distgpu.cli._bench._timing import Call, Row, cupy_of, measure_in_turns, optional
 from distgpu.comm import device_of, peers_of
 
-Call = Callable[[], object]
 Case = tuple[str, Call, str, Call]
 
 _BATCH, _TURNS = 300, 15
@@ -103,18 +101,8 @@ def _communication(comm: dg.Communicator, torch: Any) -> Iterator[Case]:
     )
 
 
-def _batch(call: Call, length: int) -> Call:
-    def calls() -> None:
-        for _ in range(length):
-            call()
-
-    return calls
-
-
 def _row(comm: dg.Communicator, case: str, ours: Call, name: str, peer: Call, length: int, turns: int) -> Row:
-    sides = _batch(ours, length), _batch(peer, length)
-    times = [[measure(comm, side, repeats=1) / length for side in sides] for _ in range(turns)]
-    seconds, theirs = map(statistics.median, zip(*times, strict=True))
+    seconds, theirs = measure_in_turns(comm, [ours, peer], length, turns)
     return Row(case, seconds, {name: theirs}, {"µs": seconds * 1e6, "times the peer's": seconds / theirs})
 
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import statistics
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +19,7 @@ import distgpu as dg
 from distgpu.backends import view
 from distgpu.cli._bench import _stencils
 from distgpu.cli._bench._stencils import STENCILS, Stencil
-from distgpu.cli._bench._timing import Call, Row, cupy_of, measure, measure_each, optional
+from distgpu.cli._bench._timing import Call, Row, cupy_of, measure, measure_in_turns, optional
 from distgpu.comm import device_of
 
 _QUEUED, _TURNS = 5, 7
@@ -33,9 +32,7 @@ def axpy(i: int, a: float, x: Any, y: Any) -> None:
 
 
 def _row(comm: dg.Communicator, case: str, ours: Call, peers: dict[str, Call]) -> Row:
-    calls = ours, *peers.values()
-    turns = [[measure_each(comm, call, _QUEUED, repeats=1) for call in calls] for _ in range(_TURNS)]
-    own, *theirs = map(statistics.median, zip(*turns, strict=True))
+    own, *theirs = measure_in_turns(comm, [ours, *peers.values()], _QUEUED, _TURNS)
     return Row(case, own, dict(zip(peers, theirs, strict=True)))
 
 

@@ -6,7 +6,7 @@ import importlib
 import statistics
 import time
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
@@ -84,7 +84,18 @@ def measure(
 
 def measure_each(comm: Communicator, call: Call, count: int, repeats: int | None = None) -> float:
     """The seconds of one call out of `count` that are queued before the wait for the device."""
-    return measure(comm, lambda: [call() for _ in range(count)], repeats=repeats) / count
+
+    def calls() -> None:
+        for _ in range(count):
+            call()
+
+    return measure(comm, calls, repeats=repeats) / count
+
+
+def measure_in_turns(comm: Communicator, calls: Sequence[Call], count: int, turns: int) -> list[float]:
+    """`measure_each` of several calls. They take turns, since the speed of a shared machine drifts."""
+    times = [[measure_each(comm, call, count, repeats=1) for call in calls] for _ in range(turns)]
+    return list(map(statistics.median, zip(*times, strict=True)))
 
 
 def peak_bytes(call: Call) -> int:
