@@ -1,6 +1,4 @@
 /* Finding the cells on which points of the line fall. */
-#ifndef DG_RANDOM_CHOICE_H
-#define DG_RANDOM_CHOICE_H
 
 #include "sampler.h"
 
@@ -13,5 +11,3 @@ DG_FN void dg_intervals(const int64_t* ends, int64_t count, const int64_t* point
         for (int32_t n = 0; n < DG_BATCH; n++) found[n] += step & -(int64_t)(ends[found[n] + step - 1] <= points[n]);
     }
 }
-
-#endif

@@ -1,7 +1,5 @@
 /* Uniform and normal arrays. The cell with the flat global index n is value n % DG_VALUES of the Philox block
  * n / DG_VALUES. docs/random.md defines the values, and a seed must give the same ones in every release. */
-#ifndef DG_RANDOM_FILL_H
-#define DG_RANDOM_FILL_H
 
 #include "kernel/philox.h"
 
@@ -77,5 +75,3 @@ DG_FN void dg_fill_batch(Real* run, int64_t first, int64_t length, int64_t numbe
         for (int32_t n = 0; n < size; n++) run[at + n] = batch[n];
     }
 }
-
-#endif

@@ -1,6 +1,4 @@
 /* Exact weighted sampling. Integer weights lie end to end on a line, rank after rank, and a draw is a point on it. */
-#ifndef DG_RANDOM_SAMPLER_H
-#define DG_RANDOM_SAMPLER_H
 
 #include "array/search.h"
 #include "kernel/atomics.h"
@@ -20,5 +18,3 @@ DG_FN void dg_deal(int64_t point, int64_t row, const int64_t* line, int64_t rank
     if (points) points[at] = point;
     if (rows) rows[at] = row;
 }
-
-#endif
