@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from distgpu._errors import BadIndex
 from distgpu.array._keywords import make_layout
 from distgpu.array._layout import Layout, lengths
+from distgpu.array._masks import is_mask, nonzero
 from distgpu.array._operands import Share, cells_of, is_distributed, together
 from distgpu.array._views import laid_out, window
 from distgpu.backends import Buffer, Shape, arithmetic_of, convert, copy_to, on_host, ordered, view
-from distgpu.comm import collective, collectively
+from distgpu.comm import collective_as, collectively
 
 if TYPE_CHECKING:
     from distgpu.array._dist_array import DistArray
@@ -36,6 +37,14 @@ def checked_indices(indices: NDArray[Any], length: int, axis: int) -> NDArray[np
         checked_index(index, length, axis)
     signed = indices.astype(np.int64)
     return np.where(signed < 0, signed + length, signed)
+
+
+def _unmasked(items: Sequence[Any]) -> list[Any]:
+    """With the indices of its true cells in place of each mask."""
+    expanded: list[Any] = []
+    for item in items:
+        expanded += (nonzero(item) if is_distributed(item) else np.nonzero(item)) if is_mask(item) else [item]
+    return expanded
 
 
 def _placed(items: Sequence[Any], adjacent: bool) -> tuple[Shape, list[Any]]:
@@ -83,6 +92,7 @@ class _Requests:
     """Who needs which cells. Making it is collective."""
 
     def __init__(self, a: DistArray, items: Sequence[Any], adjacent: bool) -> None:
+        items = _unmasked(items)
         comm, self._arithmetic = a.comm, arithmetic_of(a._buffer.library, a._buffer.device)
         with together(_CALL, [a, *filter(is_distributed, items)]) as facts:
             facts["shape"], placed = _placed(items, adjacent)
@@ -125,7 +135,7 @@ class _Requests:
             self._arithmetic.bits(cells)[self._index(places, cells)] = self._arithmetic.bits(view(values))
 
 
-@collective
+@collective_as(_CALL)
 def picked(a: DistArray, items: Sequence[Any], adjacent: bool) -> DistArray:
     """`a[items]`. `adjacent` says whether the arrays stand side by side in the key."""
     requests, comm = _Requests(a, items, adjacent), a.comm
@@ -139,7 +149,7 @@ def picked(a: DistArray, items: Sequence[Any], adjacent: bool) -> DistArray:
     return result
 
 
-@collective
+@collective_as("assignment")
 def fill_picked(a: DistArray, items: Sequence[Any], adjacent: bool, values: Any) -> None:
     """`a[items] = values`. Of several values for one cell the last stays, as in NumPy."""
     requests, comm = _Requests(a, items, adjacent), a.comm

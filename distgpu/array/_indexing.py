@@ -11,7 +11,7 @@ import numpy as np
 
 from distgpu._errors import BadIndex, BadType, also
 from distgpu.array._index_arrays import checked_index, checked_indices, fill_picked, picked
-from distgpu.array._masks import fill_masked, masked, nonzero
+from distgpu.array._masks import fill_masked, is_mask, masked
 from distgpu.array._operands import (
     COMPLAINTS,
     as_operand,
@@ -33,7 +33,7 @@ from distgpu.array._views import (
     window,
 )
 from distgpu.backends import on_host, to_numpy
-from distgpu.comm import broadcast_object, collective
+from distgpu.comm import broadcast_object, collective_as
 
 if TYPE_CHECKING:
     from distgpu.array._dist_array import DistArray
@@ -73,10 +73,6 @@ def _is_array(item: Any) -> bool:
     return hasattr(item, "shape")
 
 
-def _is_mask(item: Any) -> bool:
-    return _is_array(item) and item.dtype == bool
-
-
 def _parse(a: DistArray, key: Any) -> tuple[list[Any], bool]:
     """The key's entries, checked and with a range for each slice and for each axis that it leaves out; and
     whether its integers and arrays stand side by side."""
@@ -84,7 +80,7 @@ def _parse(a: DistArray, key: Any) -> tuple[list[Any], bool]:
     if len(given) > _MOST_AXES:
         raise BadIndex(f"a key has at most {_MOST_AXES} entries, not {len(given)}")
     entries = [_entry(a, one) for one in given]
-    taken = sum(x.ndim if _is_mask(x) else x is not None and x is not ... for x in entries)
+    taken = sum(x.ndim if is_mask(x) else x is not None and x is not ... for x in entries)
     ellipses = sum(x is ... for x in entries)
     if taken > a.ndim or ellipses > 1:
         raise BadIndex("a key has at most one ..." if ellipses > 1 else f"{taken} indices for {a.ndim} axes")
@@ -101,7 +97,7 @@ def _parse(a: DistArray, key: Any) -> tuple[list[Any], bool]:
             items.append(_indices(entry, shape[axis]))
         elif type(entry) is int:
             items.append(checked_index(entry, shape[axis], axis))
-        elif _is_mask(entry):
+        elif is_mask(entry):
             if entry.shape != (wanted := shape[axis : axis + (count := entry.ndim)]):
                 raise BadIndex(
                     f"the mask has the shape {entry.shape}, and the axes that it selects from {wanted}. "
@@ -137,17 +133,7 @@ def _refuse(call: str, error: Exception, a: DistArray, key: Any, *values: Any) -
         raise worded(call, error) from None
 
 
-def _unmasked(items: Sequence[Any]) -> list[Any]:
-    """With the indices of its true cells in place of each mask."""
-    expanded: list[Any] = []
-    for item in items:
-        expanded += (
-            (nonzero(item) if is_distributed(item) else np.nonzero(item)) if _is_mask(item) else [item]
-        )
-    return expanded
-
-
-@collective
+@collective_as("indexing")
 def _cell(a: DistArray, index: Sequence[int]) -> Any:
     box = tuple(range(at, at + 1) for at in index)
     ((owner, _),) = a._layout.owners(box)
@@ -168,9 +154,9 @@ def get_item(a: DistArray, key: Any) -> Any:
         return _cell(a, items)
     if not any(map(_is_array, items)):
         return stand_in(a, tuple(items))
-    if len(items) == 1 and _is_mask(items[0]):
+    if len(items) == 1 and is_mask(items[0]):
         return masked(a, items[0])
-    return picked(a, _unmasked(items), adjacent)
+    return picked(a, items, adjacent)
 
 
 def set_item(a: DistArray, key: Any, values: Any) -> None:
@@ -185,7 +171,7 @@ def set_item(a: DistArray, key: Any, values: Any) -> None:
             items = [range(at, at + 1) for at in items]
         change_part(a, tuple(items), functools.partial(assign, values=values))
         return
-    if len(items) == 1 and _is_mask(items[0]):
+    if len(items) == 1 and is_mask(items[0]):
         modify(a, lambda target: fill_masked(target, items[0], values))
     else:
-        modify(a, lambda target: fill_picked(target, _unmasked(items), adjacent, values))
+        modify(a, lambda target: fill_picked(target, items, adjacent, values))

@@ -13,13 +13,17 @@ from distgpu.array._layout import Layout, bare_layout
 from distgpu.array._operands import cells_of, is_distributed, shape_of, together
 from distgpu.array._views import laid_out
 from distgpu.backends import Buffer, arithmetic_of, convert, on_host, ordered, view
-from distgpu.comm import allgather_objects, collective, collectively, peers_of
+from distgpu.comm import allgather_objects, collective_as, collectively, peers_of
 from distgpu.plan import Plan, fixed
 
 if TYPE_CHECKING:
     from distgpu.array._dist_array import DistArray
 
 _CALL = "indexing"
+
+
+def is_mask(item: Any) -> bool:
+    return hasattr(item, "shape") and item.dtype == bool
 
 
 def _regroup(a: DistArray, piece: Buffer | None = None) -> Buffer:
@@ -53,7 +57,7 @@ def _joined(a: DistArray, count: int) -> Layout:
     return bare_layout([allgather_objects(a.comm, count)], a.comm.rank)
 
 
-@collective
+@collective_as(_CALL)
 def masked(a: DistArray, mask: Any) -> DistArray:
     """`a[mask]`. Collective."""
     flags, cells = _in_order(_beside(a, mask)), _in_order(a)
@@ -65,7 +69,7 @@ def masked(a: DistArray, mask: Any) -> DistArray:
     return a._over(_joined(a, block.size), block)
 
 
-@collective
+@collective_as("where")
 def nonzero(mask: DistArray) -> tuple[DistArray, ...]:
     """The global indices of the true cells, for each axis. Collective."""
     flags, blocks = _in_order(mask), []
@@ -89,7 +93,7 @@ def fill_masked(a: DistArray, mask: Any, values: Any) -> None:
     apply(np.where, (mask, value.owner, a), (a,))
 
 
-@collective
+@collective_as("assignment")
 def _spread_masked(a: DistArray, mask: Any, values: Any) -> None:
     flags, cells = _in_order(_beside(a, mask)), _in_order(a)
     arithmetic = arithmetic_of(cells.library, cells.device)

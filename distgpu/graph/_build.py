@@ -7,7 +7,15 @@ from typing import Any
 
 from distgpu._errors import BadType, BadValue, MismatchError
 from distgpu.backends import BYTE, HOST, Buffer, Device, Job
-from distgpu.comm import Communicator, Peers, allgather_objects, collective, collectively, device_of, peers_of
+from distgpu.comm import (
+    Communicator,
+    Peers,
+    allgather_objects,
+    collective_as,
+    collectively,
+    device_of,
+    peers_of,
+)
 from distgpu.graph._atoms import Atoms
 from distgpu.graph._node import NodeWork
 from distgpu.graph._parameter import Parameter
@@ -64,7 +72,7 @@ def _device_of(arrays: Sequence[Buffer], home: Device) -> Device:
     return devices.pop() if devices else HOST if arrays else home
 
 
-@collective
+@collective_as(_NAME)
 def build(comm: Communicator, nodes: Sequence[NodeWork], parameters: Sequence[Parameter]) -> Replay:
     communicators = _compare(peers_of(comm), nodes)
     failure = _record_collectives(nodes)

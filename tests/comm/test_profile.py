@@ -64,6 +64,20 @@ def test_rows_have_the_names_that_the_user_called(comm):
 
 
 @pytest.mark.mpi
+def test_each_selection_is_one_call_of_indexing_or_assignment(comm):
+    u, v = dg.arange(comm, 6), dg.ones(comm, (6, 2))
+    mask, graph = u > 3, dg.Graph(comm)
+    with dg.profile(comm) as profile:
+        for array, key in ((u, 4), (u, mask), (u, [0, 5]), (v, (mask, 1))):
+            array[key]
+        u[mask] = u[[0, 5]] = v[mask, 1] = [7, 8]
+        dg.where(mask)
+        graph.build()
+    calls = {row["name"]: row["calls"] for row in profile.rows()}
+    assert calls == {"indexing": 4, "assignment": 3, "where": 1, "Graph.build": 1}
+
+
+@pytest.mark.mpi
 def test_the_table_names_the_rank_that_the_others_wait_for(comm):
     comm.allreduce(x := comm.ones(4))
     with dg.profile(comm) as profile:

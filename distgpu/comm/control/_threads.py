@@ -11,9 +11,9 @@ from distgpu.plan import new_span, observers
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def collective(function: F) -> F:
+def collective(function: F, name: str = "") -> F:
     """For a call with a communicator among its arguments, or with what has one as `comm` or `_comm`."""
-    name = function.__qualname__.removeprefix("Communicator.").removesuffix(".__init__")
+    name = name or function.__qualname__.removeprefix("Communicator.").removesuffix(".__init__")
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
@@ -29,3 +29,8 @@ def collective(function: F) -> F:
         return function(*arguments, **keywords)
 
     return cast(F, call)
+
+
+def collective_as(name: str) -> Callable[[F], F]:
+    """`collective`, for a function that users know by another name. A profile shows that one."""
+    return functools.partial(collective, name=name)
