@@ -48,15 +48,10 @@ _KERNEL_BYTES = 64  # Ample for a sycl::kernel, which is one shared pointer.
 
 
 @functools.cache
-def runtime() -> ctypes.CDLL:
-    """dpctl's C library and the SYCL runtime, reached through a module that is linked to both."""
-    return ctypes.CDLL(dpctl._sycl_queue.__file__)
-
-
-@functools.cache
-def _sycl_function(name: str, result: Any, *parameters: Any) -> Any:
+def sycl_function(name: str, result: Any, *parameters: Any) -> Any:
+    """Of dpctl's C library or the SYCL runtime, reached through a module that is linked to both."""
     try:
-        return ctypes.CFUNCTYPE(result, *parameters)((name, runtime()))
+        return ctypes.CFUNCTYPE(result, *parameters)((name, ctypes.CDLL(dpctl._sycl_queue.__file__)))
     except AttributeError:
         raise BadValue(f"the runtime of dpctl {dpctl.__version__} lacks {name}: install dpctl 0.22") from None
 
@@ -95,12 +90,10 @@ class OpenCLCompiler:
 
     def __init__(self, queue: Any) -> None:
         device, self._sycl_context = queue.sycl_device, queue.sycl_context
-        self._context = _sycl_function(_CONTEXT_HANDLE, c_void_p, c_void_p)(
-            self._sycl_context.addressof_ref()
-        )
-        self._device = _sycl_function(_DEVICE_HANDLE, c_void_p, c_void_p)(device.addressof_ref())
+        self._context = sycl_function(_CONTEXT_HANDLE, c_void_p, c_void_p)(self._sycl_context.addressof_ref())
+        self._device = sycl_function(_DEVICE_HANDLE, c_void_p, c_void_p)(device.addressof_ref())
         self._devices = (c_void_p * 1)(self._device)
-        self._construct_kernel = _sycl_function(_KERNEL_CONSTRUCTOR, None, c_void_p, c_void_p, c_void_p)
+        self._construct_kernel = sycl_function(_KERNEL_CONSTRUCTOR, None, c_void_p, c_void_p, c_void_p)
         self._cl = _loader()
         self._options = _OPTIONS + (b" -DDG_OPENCL_CPU=1" if device.is_cpu else b"")
         processor = cpu_facts() if device.is_cpu else None
@@ -162,11 +155,11 @@ class OpenCLCompiler:
         )
 
     def _wrap(self, handle: int) -> int:
-        kernel: int = _sycl_function(_NEW, c_void_p, c_size_t)(_KERNEL_BYTES)
+        kernel: int = sycl_function(_NEW, c_void_p, c_size_t)(_KERNEL_BYTES)
         self._construct_kernel(kernel, handle, self._sycl_context.addressof_ref())
         return kernel
 
     def _drop(self, kernel: int, handle: int, references: int) -> None:
-        _sycl_function("DPCTLKernel_Delete", None, c_void_p)(kernel)
+        sycl_function("DPCTLKernel_Delete", None, c_void_p)(kernel)
         for _ in range(references):
             self._cl.clReleaseKernel(handle)

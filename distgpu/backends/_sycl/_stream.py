@@ -16,7 +16,7 @@ from distgpu.backends._buffer import Buffer
 from distgpu.backends._device import Event, Extent, Stream, struct_codes
 from distgpu.backends._host import host_array
 from distgpu.backends._sycl._memory import Pool
-from distgpu.backends._sycl._opencl import runtime
+from distgpu.backends._sycl._opencl import sycl_function
 
 if TYPE_CHECKING:
     from distgpu.backends._sycl._device import SyclDevice
@@ -26,7 +26,7 @@ _RANGES = struct.Struct("6N")
 
 
 def _function(name: str, *parameters: Any) -> Any:
-    return ctypes.CFUNCTYPE(c_void_p, *parameters)((name, runtime()))
+    return sycl_function(name, c_void_p, *parameters)
 
 
 _memcpy = _function("DPCTLQueue_Memcpy", c_void_p, c_void_p, c_void_p, c_size_t)
