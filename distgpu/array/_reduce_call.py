@@ -18,6 +18,7 @@ from distgpu.array._dist_array import DistArray
 from distgpu.array._flatten import lies_flat
 from distgpu.array._keywords import make_layout
 from distgpu.array._layout import Layout
+from distgpu.array._operands import check_together
 from distgpu.array._out import check_distributed_out, new_out
 from distgpu.array._reduce_plan import Reduction, loaded, of_nothing
 from distgpu.backends import Buffer, DType, Shape, check_out, number_kind, refuse_gradients, view_in_place
@@ -49,14 +50,13 @@ def _check_alike(a: Any, b: Any, blocks: list[Buffer]) -> None:
     if isinstance(a, DistArray) != isinstance(b, DistArray):
         other = b if isinstance(a, DistArray) else a
         raise BadType(f"one array is a DistArray, and the other a {type(other).__name__}")
-    if not isinstance(a, DistArray):
-        if blocks[0].shape != blocks[-1].shape:
-            raise BadValue(f"the arrays have the shapes {blocks[0].shape} and {blocks[-1].shape}")
-    elif a.comm is not b.comm:
-        raise BadValue("the arrays belong to different communicators")
-    elif a.cuts != b.cuts:
-        raise BadValue(f"the arrays are cut into {a.cuts} and {b.cuts}: make one like= the other")
-    if blocks[0].device is not blocks[-1].device:
+    if isinstance(a, DistArray):
+        check_together([a, b])
+        if a.cuts != b.cuts:
+            raise BadValue(f"the arrays are cut into {a.cuts} and {b.cuts}: make one like= the other")
+    elif blocks[0].shape != blocks[-1].shape:
+        raise BadValue(f"the arrays have the shapes {blocks[0].shape} and {blocks[-1].shape}")
+    elif blocks[0].device is not blocks[-1].device:
         raise BadType(f"the arrays lie on {blocks[0].device} and {blocks[-1].device}")
 
 
