@@ -19,14 +19,14 @@ def check_distributed_out(out: Any, comm: Communicator) -> None:
         raise BadValue("out belongs to another communicator")
 
 
-def new_out(call: Call, layout: Layout, dtype: DType) -> Layout:
-    """Have each run make the call's second array, on the device and in the library of its first."""
-    device, library = call.array(0).device, call.array(0).library
+def new_out(call: Call, layout: Layout, dtype: DType, place: int = 1, like: int = 0) -> Layout:
+    """Have each run make the call's array at `place`, on the device and in the library of that at `like`."""
+    device, library = call.array(like).device, call.array(like).library
 
     def make(arrays: list[Any]) -> tuple[DistArray, int]:
-        made = allocate(arrays[0].comm, layout, dtype, device, library)
+        made = allocate(arrays[like].comm, layout, dtype, device, library)
         return made, made._padded_buffer.address
 
     model = model_of(library, device, lengths(layout.padded_box), dtype)
-    call.result(1, model, make, layout.cells(model))
+    call.result(place, model, make, layout.cells(model))
     return layout

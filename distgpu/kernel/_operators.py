@@ -115,6 +115,19 @@ class Operator:
         return replace(self, source=self.result)
 
     @property
+    def inputs(self) -> tuple[DType, ...]:
+        return (self.source,)
+
+    @property
+    def outputs(self) -> tuple[DType, ...]:
+        return (self.result,)
+
+    @property
+    def headers(self) -> tuple[str, ...]:
+        """What a kernel must include for it, beside operators.h."""
+        return ()
+
+    @property
     def commutes(self) -> bool:
         """Whether swapping two operands changes at most the rounding."""
         return self.result.kind != "c" or self.name not in ("max", "min")
@@ -161,6 +174,7 @@ class Operator:
             "DG_FLOAT_BITS": 8 * self._scalar.itemsize if floating else 0,
             "DG_COMPLEX": self.result.kind == "c",
             "DG_IDENTITY": "-0.0f" if floating else f"{identity(self.name, self.result) % 2**64:#x}u",
+            "DG_SEVERAL": bool(self.headers),
             "DG_PARTIAL_SIZE": self.partial.itemsize,
         }
 

@@ -62,6 +62,10 @@ def paste_includes(
     return f'#line 1 "{label}"\n{_INCLUDE.sub(paste, edit(text))}'
 
 
+def include_lines(*names: str) -> str:
+    return "\n".join(f'#include "{name}"' for name in names)
+
+
 def define_lines(defines: Mapping[str, Any]) -> str:
     return "".join(f"#define {key} {int(x) if isinstance(x, bool) else x}\n" for key, x in defines.items())
 
@@ -109,9 +113,9 @@ class Program:
 
 
 @functools.cache
-def skeleton(stem: str, **defines: Any) -> Program:
+def skeleton(stem: str, *headers: str, **defines: Any) -> Program:
     """A tuned kernel with one file for each dialect: "scan/row" is scan/row.c, row.cu or row.cl.
-    A stem that ends in .h is the one file for all.
+    A stem that ends in .h is the one file for all. `headers` come before it.
 
     Entry points are `void name(int64_t first, int64_t last, ...)` over a range of groups in C,
     `extern "C" __global__` in CUDA and HIP, and `__kernel` in OpenCL, where an array arrives as a
@@ -120,6 +124,6 @@ def skeleton(stem: str, **defines: Any) -> Program:
 
     def source(dialect: str) -> str:
         name = stem if stem.endswith(".h") else f"{stem}.{dialect}"
-        return define_lines(defines) + paste_includes(f'#include "{name}"', "skeleton")
+        return define_lines(defines) + paste_includes(include_lines(*headers, name), "skeleton")
 
     return Program(stem.removesuffix(".h").replace("/", "_"), source)

@@ -12,6 +12,7 @@ import numpy as np
 from distgpu.backends import Device
 from distgpu.kernel._kernel import Kernel
 from distgpu.kernel._operators import Operator
+from distgpu.kernel._program import include_lines
 from distgpu.plan import Region, Step, scratch, table
 
 # As in partials.h.
@@ -37,7 +38,7 @@ def recipe_kernel(operator: Operator) -> Kernel:
         "const int64_t origin = i / inner * pitch + i % inner;\n"
         "dg_follow(recipe, count, i, lines, left, right, work, target, origin, divisor);",
         name="partials",
-        preamble='#include "partials.h"',
+        preamble=include_lines(*operator.headers, "partials.h"),
         defines=operator.defines,
     )
 
@@ -73,7 +74,10 @@ class Tree:
         return Partials(rows, scratch(len(rows) * self.lines, self.operator.partial), self.lines)
 
     def combined(self, spans: Iterable[range], *known: Partials) -> tuple[Partials, list[Step]]:
-        """The partials of `spans`, which are nodes or prefixes, from one or two tables that cover them."""
+        """The partials of `spans`, which are nodes or prefixes, from one or two tables that cover them.
+
+        Position -1 stands for what comes before the lines.
+        """
         target, recipe = self.table(spans), _Recipe(self, known)
         for span, row in target.rows.items():
             recipe.compute(span, row << 2 | _TARGET)
@@ -103,6 +107,8 @@ class _Recipe:
         if not self._tree.exact:
             low, high = (bisect.bisect_left(self._starts, end) for end in (span.start, span.stop))
             return self._starts[(low + high) // 2]
+        if span.start < 0:
+            return span.stop & span.stop - 1
         size = span.stop - span.start
         return span.start + (size & size - 1 or size // 2)
 

@@ -50,8 +50,8 @@ typedef int64_t dg_signed_word;
 #define dg_from_bits dg_bits_double
 #endif
 
-#define DG_NARROW_truth(x) ((dg_out)((x) != 0))
-#define DG_NARROW_integer(x) ((dg_out)(x))
+#define DG_NARROW_truth(x) ((DG_OUT)((x) != 0))
+#define DG_NARROW_integer(x) ((DG_OUT)(x))
 #define DG_NARROW_real(x) DG_MATH(dg_canonical)(x)
 #define DG_NARROW_float16(x) dg_to_float16(x)
 #define DG_NARROW_bfloat16(x) dg_to_bfloat16(x)
@@ -59,7 +59,7 @@ typedef int64_t dg_signed_word;
 /* As in NumPy, an input is first converted to the result's type. A negative float reaches an unsigned type
  * through a signed one, since C leaves the direct way undefined. */
 #define DG_CONVERT_truth(x) ((x) != 0)
-#define DG_CONVERT_integer(x) ((dg_out)((x) < 0 ? (uint64_t)(int64_t)(x) : (uint64_t)(x)))
+#define DG_CONVERT_integer(x) ((DG_OUT)((x) < 0 ? (uint64_t)(int64_t)(x) : (uint64_t)(x)))
 #define DG_CONVERT_real(x) (x)
 #define DG_CONVERT_float16(x) (DG_CONVERTS ? dg_from_float16(dg_to_float16((float)(x))) : (float)(x))
 #define DG_CONVERT_bfloat16(x) (DG_CONVERTS ? dg_from_bfloat16(dg_to_bfloat16((float)(x))) : (float)(x))

@@ -24,7 +24,7 @@ DG_FN dg_partial dg_combine(dg_partial a, dg_partial b) { return dg_lift(dg_comp
 DG_FN dg_value dg_lower(dg_partial p) { return dg_complex(p.re, p.im); }
 DG_FN dg_partial dg_identity(void) { return dg_lift(dg_complex(-0.0f, -0.0f)); }
 
-#elif DG_SUM || !(DG_FLOAT_BITS || DG_STATISTIC)
+#elif DG_SUM || !(DG_FLOAT_BITS || DG_STATISTIC || DG_COMPOUND)
 /* Sums and products of integers wrap, for their dg_value is unsigned. */
 #define DG_FIELDS(field) field(dg_value, value)
 DG_DECLARE_PARTIAL
@@ -47,7 +47,7 @@ DG_FN dg_partial dg_identity(void) { return dg_lift((dg_value)DG_IDENTITY); }
 #include "logaddexp.h"
 #include "statistics.h"
 
-#if !DG_STATISTIC
+#if !DG_STATISTIC && !DG_COMPOUND
 DG_FN dg_partial dg_read(dg_in x) { return dg_lift(DG_WIDEN(DG_IN_FORM, x)); }
 
 /* The identity of a float sum is -0, but an exclusive scan starts with +0. */
@@ -74,6 +74,7 @@ DG_FN dg_out dg_conclude(dg_partial p, int64_t divisor) {
 }
 #endif
 
-typedef char dg_partial_has_the_planned_size[sizeof(dg_partial) == DG_PARTIAL_SIZE ? 1 : -1];
+/* segments.h adds to them. */
+#define DG_MEMBERS DG_FIELDS
 
 #endif

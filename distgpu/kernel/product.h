@@ -1,6 +1,6 @@
 /* Products of floats (see operators.h), as a fraction in [1, 2) times two to a 64-bit power, so that no
  * partial product overflows or underflows. Zeros, infinities and NaNs stay in the fraction as they are. */
-#if DG_PROD && DG_FLOAT_BITS
+#if (DG_PROD || DG_COMPOUND) && DG_FLOAT_BITS
 
 DG_FN int32_t dg_exponent_of(dg_scalar x) {
     return ((int32_t)(dg_bits(x) >> DG_FRACTION_BITS) & (2 * DG_BIAS + 1)) - DG_BIAS;
@@ -15,7 +15,9 @@ DG_FN int32_t dg_within_reach(int64_t exponent) {
     const int64_t above = exponent > 2 - 2 * DG_BIAS ? exponent : 2 - 2 * DG_BIAS;
     return (int32_t)(above < 2 * DG_BIAS ? above : 2 * DG_BIAS);
 }
+#endif
 
+#if DG_PROD && DG_FLOAT_BITS
 #if DG_COMPLEX
 /* The larger part is the one that lies in [1, 2). */
 #define DG_FIELDS(field) field(int64_t, exponent) field(dg_scalar, re) field(dg_scalar, im)

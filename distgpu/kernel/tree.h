@@ -8,6 +8,8 @@
 #define DG_TREE_H
 #include "operators.h"
 
+typedef char dg_partial_has_the_planned_size[sizeof(dg_partial) == DG_PARTIAL_SIZE ? 1 : -1];
+
 #if DG_HOST
 #define DG_UNROLL
 #else
@@ -46,7 +48,7 @@ DG_FN dg_partial dg_swap_lanes(dg_partial p, int mask) {
 #else
 #define DG_SWAP(Type, name) p.name = __shfl_xor_sync(0xffffffffu, p.name, mask);
 #endif
-    DG_FIELDS(DG_SWAP)
+    DG_MEMBERS(DG_SWAP)
     return p;
 }
 
@@ -64,12 +66,12 @@ DG_FN dg_partial dg_across_lanes(dg_partial p, const int count) {
 #define DG_PLANE (2 * DG_TILE + 16)
 #endif
 #define DG_PLANE_MEMBER(Type, name) _Alignas(64) Type name[DG_PLANE];
-typedef struct { DG_FIELDS(DG_PLANE_MEMBER) } dg_planes;
+typedef struct { DG_MEMBERS(DG_PLANE_MEMBER) } dg_planes;
 
 #define DG_GET_MEMBER(Type, name) p.name = planes->name[at];
 #define DG_PUT_MEMBER(Type, name) planes->name[at] = p.name;
-DG_FN dg_partial dg_get(const dg_planes* planes, int64_t at) { dg_partial p; DG_FIELDS(DG_GET_MEMBER) return p; }
-DG_FN void dg_put(dg_planes* planes, int64_t at, dg_partial p) { DG_FIELDS(DG_PUT_MEMBER) }
+DG_FN dg_partial dg_get(const dg_planes* planes, int64_t at) { dg_partial p; DG_MEMBERS(DG_GET_MEMBER) return p; }
+DG_FN void dg_put(dg_planes* planes, int64_t at, dg_partial p) { DG_MEMBERS(DG_PUT_MEMBER) }
 
 /* One copy of each loop keeps the compilation short. */
 #define DG_LOOP static __attribute__((noinline, unused))

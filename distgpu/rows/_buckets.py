@@ -27,7 +27,7 @@ DEAL = Kernel(
 def running_sum(device: Device, counts: Region) -> list[Step]:
     """The inclusive scan of int64, in place."""
     lines = Lines.along((counts.size,), 0, exclusive=False)
-    return scan_steps(device, operator_for("sum", INDEX), lines, counts, counts)
+    return scan_steps(device, operator_for("sum", INDEX), lines, [counts], [counts])
 
 
 def group_by_interval(stream: Stream, keys: Buffer, ends: Sequence[int]) -> tuple[Region | None, list[int]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from distgpu.comm import Link
 from distgpu.kernel import Partials, Tree
@@ -60,10 +61,14 @@ def chained_steps(
     lines: Lines,
     ranks: Sequence[int],
     spans: Sequence[range],
-    x: Region,
-    out: Region,
+    x: Sequence[Region],
+    out: Sequence[Region],
+    initial: Region | None,
 ) -> list[Step]:
-    """`ranks`, this one among them, own the `spans` of the same lines, in scan order. None is empty."""
+    """`ranks`, this one among them, own the `spans` of the same lines, in scan order. None is empty.
+
+    Each has the `initial` partials, which come before the lines, if there are any.
+    """
     device, operator = tree.device, tree.operator
     span = spans[ranks.index(link.rank)]
     stretches = _stretches(span) if tree.exact else [span]
@@ -76,22 +81,30 @@ def chained_steps(
     own = tree.table(whole if link.rank == ranks[-1] else tree.parts(span))
     steps: list[Step] = []
     for part in own.rows:
-        some, (source,) = lines.cut(local(part), x)
+        some, source, _ = lines.cut(local(part), x, [])
         steps += total_steps(device, operator, some, source, own[part])
 
     prefixes, exchanging = _totals_before(link, tree, ranks, spans, own)
     steps += exchanging
+    origin, stops = -1 if initial else 0, [span.start, *(one.stop for one in whole)]
     if tree.exact and span.start:
-        prefixes, folding = tree.combined(
-            map(range, [span.start, *(one.stop for one in whole)]), prefixes, own
+        wanted = (
+            [part for stop in stops for part in tree.parts(range(stop))] if initial else map(range, stops)
         )
+        prefixes, folding = tree.combined(dict.fromkeys(wanted), prefixes, own)
+        steps += folding
+    if initial and span.start:
+        first = Partials({range(-1, 0): 0}, initial, tree.lines)
+        prefixes, folding = tree.combined([range(-1, stop) for stop in stops], first, prefixes)
         steps += folding
 
     for stretch in stretches:
-        some, (source, target) = lines.cut(local(stretch), x, out)
-        carry = prefixes[range(stretch.start)] if stretch.start else None
+        some, source, target = lines.cut(local(stretch), x, out)
+        carry = prefixes[range(origin, stretch.start)] if stretch.start else initial
         steps += scan_steps(device, operator, some, source, target, carry)
     if not lines.exclusive:
-        ends = {range(one.stop): lines.offset(local(one)[-1]) for one in whole}
-        steps += tree.emit(ends, prefixes, out, lines.inner, lines.pitch)
+        ends = {range(origin, one.stop): lines.offset(local(one)[-1]) for one in whole}
+        for number, target_array in enumerate(out):
+            emitting = replace(tree, operator=replace(operator, divisor=number))
+            steps += emitting.emit(ends, prefixes, target_array, lines.inner, lines.pitch)
     return steps

@@ -8,12 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from distgpu.array import NUMPY_FUNCTIONS, DistArray
-from distgpu.backends import HOST
-from distgpu.comm import peers_of
-from distgpu.plan import Invocation, Operation, PlanCache, recordable, run
-from distgpu.scan._distributed import prepare_distributed
-from distgpu.scan._local import prepare_local
+from distgpu.array import NUMPY_FUNCTIONS
+from distgpu.plan import Call, Prepared, recordable
+from distgpu.scan._calling import Scanner
+from distgpu.scan._request import Scan, prepare_scan
+from distgpu.scan._scanning import shape_at
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -26,27 +25,21 @@ SCANS = {
 }
 """Each function's operator."""
 
-_PLANS = PlanCache()
-_LOCAL = {name: Operation(name, functools.partial(prepare_local, op), _PLANS) for name, op in SCANS.items()}
-_DISTRIBUTED = {
-    name: Operation(name, functools.partial(prepare_distributed, op), distributed=True)
-    for name, op in SCANS.items()
-}
+
+def _prepare(name: str, call: Call) -> Prepared:
+    """`name` is the operator's."""
+    scan = Scan.checked(name, call.array(0).dtype, len(shape_at(call, 0)), *call.options[:-1])
+    return prepare_scan(call, scan, ["a"], ["out"], cure=": pass dtype= to choose the result's")
 
 
-def _scan(name: str, a: Any, out: Any, *options: Any, how: Callable[..., Any] = run) -> Any:
-    # The host cuts its lines by the number of threads, which a later `init` may change.
-    if isinstance(a, DistArray):
-        if isinstance(out, DistArray) and out._through and how is run:
-            out._through(lambda cells: _scan(name, cells if a is out else a, cells, *options))
-            return out
-        return how(_DISTRIBUTED[name], peers_of(a.comm), (*options, HOST.units), (a, out))
-    return how(_LOCAL[name], None, (*options, HOST.units), (a, out))
+_SCANNERS = {name: Scanner(name, functools.partial(_prepare, op)) for name, op in SCANS.items()}
 
 
 def _recorded(function: F) -> F:
-    def describe(state: object, a: Any, out: Any, axis: Any, dtype: Any, **flags: Any) -> Any:
-        return _scan(function.__name__, a, out, axis, dtype, *flags.values(), how=Invocation)
+    def describe(state: object, a: Any, segments: Any, out: Any, axis: Any, dtype: Any, **flags: Any) -> Any:
+        return _SCANNERS[function.__name__](
+            (a, segments), (out,), (axis, dtype, *flags.values()), record=True
+        )
 
     return recordable(describe)(function)
 
@@ -58,6 +51,7 @@ def cumsum(
     *,
     reverse: bool = False,
     inclusive: bool = True,
+    segments: Any = None,
     dtype: Any = None,
     out: Any = None,
     reproducible: bool = False,
@@ -69,8 +63,11 @@ def cumsum(
     float32. `reverse` runs from the end. With `inclusive=False` each result leaves out its own element, so
     the first is 0. `out` has the result's shape and dtype, and may be `a`. With `reproducible=True` the bits
     do not depend on the ranks, the split or the backend.
+
+    `segments` are integer ids with the shape of `a`, or 1-D along the axis. The scan starts again wherever
+    they change.
     """
-    return _scan("cumsum", a, out, axis, dtype, reverse, inclusive, reproducible)
+    return _SCANNERS["cumsum"]((a, segments), (out,), (axis, dtype, reverse, inclusive, reproducible))
 
 
 @_recorded
@@ -80,6 +77,7 @@ def cumprod(
     *,
     reverse: bool = False,
     inclusive: bool = True,
+    segments: Any = None,
     dtype: Any = None,
     out: Any = None,
     reproducible: bool = False,
@@ -88,7 +86,7 @@ def cumprod(
 
     Partial float products carry a wide exponent, so only a result that is out of range overflows.
     """
-    return _scan("cumprod", a, out, axis, dtype, reverse, inclusive, reproducible)
+    return _SCANNERS["cumprod"]((a, segments), (out,), (axis, dtype, reverse, inclusive, reproducible))
 
 
 @_recorded
@@ -98,6 +96,7 @@ def cummax(
     *,
     reverse: bool = False,
     inclusive: bool = True,
+    segments: Any = None,
     dtype: Any = None,
     out: Any = None,
     reproducible: bool = False,
@@ -106,7 +105,7 @@ def cummax(
 
     A NaN stays from there on. Complex numbers are ordered by real part, then by imaginary part.
     """
-    return _scan("cummax", a, out, axis, dtype, reverse, inclusive, reproducible)
+    return _SCANNERS["cummax"]((a, segments), (out,), (axis, dtype, reverse, inclusive, reproducible))
 
 
 @_recorded
@@ -116,12 +115,13 @@ def cummin(
     *,
     reverse: bool = False,
     inclusive: bool = True,
+    segments: Any = None,
     dtype: Any = None,
     out: Any = None,
     reproducible: bool = False,
 ) -> Any:
     """The running minimum; see `cummax`. An exclusive scan starts with the highest value."""
-    return _scan("cummin", a, out, axis, dtype, reverse, inclusive, reproducible)
+    return _SCANNERS["cummin"]((a, segments), (out,), (axis, dtype, reverse, inclusive, reproducible))
 
 
 @_recorded
@@ -131,6 +131,7 @@ def logcumsumexp(
     *,
     reverse: bool = False,
     inclusive: bool = True,
+    segments: Any = None,
     dtype: Any = None,
     out: Any = None,
     reproducible: bool = False,
@@ -139,7 +140,7 @@ def logcumsumexp(
 
     Integers give float64. The imaginary part of a complex result lies in [-pi, pi].
     """
-    return _scan("logcumsumexp", a, out, axis, dtype, reverse, inclusive, reproducible)
+    return _SCANNERS["logcumsumexp"]((a, segments), (out,), (axis, dtype, reverse, inclusive, reproducible))
 
 
 def _as_numpy(scan: Callable[..., Any]) -> Callable[..., Any]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from distgpu.backends import Device
 from distgpu.kernel import Operator
 from distgpu.plan import Region, Step
@@ -15,12 +17,19 @@ def _skeleton(device: Device, operator: Operator, lines: Lines) -> SinglePass | 
 
 
 def scan_steps(
-    device: Device, operator: Operator, lines: Lines, x: Region, out: Region, carry: Region | None = None
+    device: Device,
+    operator: Operator,
+    lines: Lines,
+    x: Sequence[Region],
+    out: Sequence[Region],
+    carry: Region | None = None,
 ) -> list[Step]:
     """Scan `x` into `out`, which may be `x`. `carry` holds a partial for each line, which comes before it."""
     return _skeleton(device, operator, lines).scan(x, out, carry) if lines.count * lines.length else []
 
 
-def total_steps(device: Device, operator: Operator, lines: Lines, x: Region, totals: Region) -> list[Step]:
+def total_steps(
+    device: Device, operator: Operator, lines: Lines, x: Sequence[Region], totals: Region
+) -> list[Step]:
     """The partial of each whole line: a node of the tree if the length is a power of two."""
     return _skeleton(device, operator, lines).total(x, totals) if lines.count * lines.length else []

@@ -1,20 +1,25 @@
-"""`Scan`: a call's arguments, checked."""
+"""`Scan`: a call's arguments, checked; and its plan."""
 
 from __future__ import annotations
 
 import functools
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from distgpu._arguments import as_axis, as_flag
-from distgpu._errors import BadType
-from distgpu.backends import Buffer, Device, DType, Shape, as_dtype, check_out
+from distgpu._errors import BadType, BadValue
+from distgpu.backends import DType, as_dtype
 from distgpu.kernel import Operator, operator_for
-from distgpu.scan._lines import Lines
+from distgpu.plan import Call, Prepared
+from distgpu.scan._compound import Segmented
+from distgpu.scan._operands import Operand
+from distgpu.scan._scanning import Scanning, shape_at
 
 _cached_operator = functools.cache(operator_for)
 
 
-def _axis(axis: Any, ndim: int) -> int | None:
+def checked_axis(axis: Any, ndim: int) -> int | None:
     if isinstance(axis, bool):
         raise BadType(f"axis must be one integer or None, not {axis!r}")
     # NumPy lets a 0-d array pass for one of length 1.
@@ -42,19 +47,47 @@ class Scan(NamedTuple):
     ) -> Scan:
         return Scan(
             _cached_operator(name, source, None if dtype is None else as_dtype(dtype)),
-            _axis(axis, ndim),
+            checked_axis(axis, ndim),
             as_flag(reverse, "reverse"),
             not as_flag(inclusive, "inclusive"),
             as_flag(reproducible, "reproducible"),
         )
 
-    def lines(self, shape: Shape) -> Lines:
-        return Lines.along(shape, self.axis, self.reverse, self.exclusive)
 
-
-def check_result(out: Buffer, shape: Shape, dtype: DType, device: Device) -> None:
-    if out.dtype != dtype and as_dtype(out.dtype) != dtype:
-        raise BadType(
-            f"out has dtype {out.dtype}, and the result has {dtype}: pass dtype= to choose the result's"
+def _ids(call: Call, scanning: Scanning, place: int) -> Operand:
+    shape, whole, axis = shape_at(call, place), scanning.shape, scanning.axis
+    along = (math.prod(whole) if axis is None else whole[axis],)
+    if (dtype := call.array(place).dtype).kind not in "biu":
+        raise BadType(f"segments must be integers or bools, not {dtype}")
+    if shape not in (whole, along):
+        shapes = " or ".join(map(str, dict.fromkeys([whole, along])))
+        raise BadValue(
+            f"segments has shape {shape}: it needs an id for each element along the axis, as {shapes}"
         )
-    check_out(out, shape, dtype, device)
+    return scanning.operand(place, "segments", None if shape == whole else [axis or 0])
+
+
+def prepare_scan(
+    call: Call,
+    scan: Scan,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    cure: str = "",
+    as_tuple: bool = False,
+    **facts: Any,
+) -> Prepared:
+    """The call's arrays are the inputs that have these names, the segments, and the outputs."""
+    operator, ids = scan.operator, len(inputs)
+    scanning = Scanning(call, 0, scan.axis, ids + 1)
+    results = enumerate(zip(outputs, operator.outputs, strict=True), ids + 1)
+    out = [scanning.result(place, dtype, name, cure) for place, (name, dtype) in results]
+    segmented = call.given[ids] is not None
+    x = [scanning.operand(place, name, alone=ids == 1 and not segmented) for place, name in enumerate(inputs)]
+    if segmented:
+        x.append(_ids(call, scanning, ids))
+        operator = Segmented.of(operator, x[-1].region.dtype, scan.exclusive)
+    scanning.scan(
+        operator, x, out, reverse=scan.reverse, exclusive=scan.exclusive, reproducible=scan.reproducible
+    )
+    flags = {"reverse": scan.reverse, "inclusive": not scan.exclusive, "reproducible": scan.reproducible}
+    return scanning.prepared(as_tuple, **flags, segmented=segmented, **facts)

@@ -20,6 +20,9 @@ HOST_PLANE = 16 * 1024 + 80
 HOST_WIDE = 16
 """From this many neighbouring lines on, the host vectorises across them."""
 
+HOST_STRIP = 1024
+"""The most lines that advance together."""
+
 HOST_GROUPS_PER_THREAD = 8
 """Groups differ in size, and so many even out."""
 
@@ -53,7 +56,7 @@ def host_tile(lines: Lines, threads: int) -> Tile:
     else:
         # The planes of across.h have two runs for each level of the tree, and one more.
         room = HOST_PLANE // (2 * span.bit_length() + 1) // 16 * 16
-        strips = -(-lines.inner // min(room, 1024))
+        strips = -(-lines.inner // min(room, HOST_STRIP))
         tile = Tile(max(HOST_TILE // (span * lines.inner), 1), span, -(-lines.inner // (16 * strips)) * 16)
     layers, _, strips = tile.counts(lines)
     # Cutting lines costs a second pass, so it is for threads that would have too little to do.

@@ -8,13 +8,18 @@ static void dg_scan_across(const dg_group* g, dg_planes* planes, int64_t row, in
     for (int64_t i = 0; i < columns; i++) dg_put(planes, start + i, dg_before(g, row, g->column + i));
 
     for (int64_t index = 0; index < g->length; index++) {
-        const int64_t at = row * g->pitch + g->origin + index * g->step + g->column;
         const int level = __builtin_ctzll(index + 1);
-        const dg_in* x = (const dg_in*)g->x + at;
-        /* The processor does not foresee the jump to the next row of a strip. */
-        if (columns < g->inner && index + 2 < g->length) {
-            for (int64_t i = 0; i < columns; i += 64 / sizeof(dg_in)) __builtin_prefetch(x + 2 * g->step + i, 0, 2);
+        dg_sources x = dg_sources_at(g, row, index, g->column);
+        /* An input that the lines share is repeated. The processor does not foresee the jump to the next row of a strip. */
+#define DG_READY(k, Type)                                                                                     \
+        Type repeated##k[DG_SEVERAL ? DG_STRIP : 1];                                                          \
+        if (DG_SEVERAL && !g->strides[k].column) {                                                            \
+            for (int64_t i = 0; i < columns; i++) repeated##k[i] = *x.at##k;                                  \
+            x.at##k = repeated##k;                                                                            \
+        } else if (columns < g->inner && index + 2 < g->length) {                                             \
+            for (int64_t i = 0; i < columns; i += 64 / sizeof(Type)) __builtin_prefetch(x.at##k + 2 * DG_STEP(k) + i, 0, 2); \
         }
+        DG_INPUTS(DG_READY)
         dg_read_run(planes, DG_PENDING(level), x, columns);
         for (int below = 0; below < level; below++) {
             dg_combine_runs(planes, DG_PENDING(level), DG_PENDING(below), DG_PENDING(level), columns);
@@ -25,11 +30,11 @@ static void dg_scan_across(const dg_group* g, dg_planes* planes, int64_t row, in
             for (int64_t i = 0; i < columns; i++) dg_put(planes, DG_PREFIX(span) + i, after[i]);
         }
         if (!(g->flags & DG_TOTALS)) {
-            dg_write_run((dg_out*)g->out + at, planes, DG_PREFIX(index + !exclusive), columns, exclusive);
+            dg_write_run(dg_targets_at(g, row, index, g->column), x, planes, DG_PREFIX(index + !exclusive), columns, exclusive);
         }
     }
     if (g->flags & DG_TOTALS) {
-        dg_partial* totals = (dg_partial*)g->out + dg_chunk_at(g, row, g->column);
+        dg_partial* totals = (dg_partial*)g->out.at0 + dg_chunk_at(g, row, g->column);
         for (int64_t i = 0; i < columns; i++) totals[i] = dg_get(planes, DG_PREFIX(g->length) + i);
     }
 }

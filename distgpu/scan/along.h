@@ -23,15 +23,19 @@ DG_LOOP void dg_heap_down(dg_planes* heap, int64_t rows, int64_t span) {
     else if (step == -1) DG_EACH(i, count) { const int64_t j = -i; statement; } \
     else DG_EACH(i, count) { const int64_t j = i * step; statement; }
 
-DG_LOOP void dg_gather(dg_in* tile, const dg_in* x, int64_t rows, int64_t span, int64_t count, int64_t pitch,
-                       int64_t step) {
-    for (; rows--; tile += span, x += pitch) { DG_BY_STEP(step, tile[i] = x[j]) }
-}
+#define DG_GATHER(k, Type)                                                                                         \
+    DG_LOOP void dg_gather##k(Type* tile, const Type* x, int64_t rows, int64_t span, int64_t count, int64_t pitch, \
+                              int64_t step) {                                                                      \
+        for (; rows--; tile += span, x += pitch) { DG_BY_STEP(step, tile[i] = x[j]) }                              \
+    }
+DG_INPUTS(DG_GATHER)
 
-DG_LOOP void dg_scatter(dg_out* out, const dg_out* tile, int64_t rows, int64_t span, int64_t count,
-                        int64_t pitch, int64_t step) {
-    for (; rows--; tile += span, out += pitch) { DG_BY_STEP(step, out[j] = tile[i]) }
-}
+#define DG_SCATTER(k, Type)                                                                                           \
+    DG_LOOP void dg_scatter##k(Type* out, const Type* tile, int64_t rows, int64_t span, int64_t count, int64_t pitch, \
+                               int64_t step) {                                                                        \
+        for (; rows--; tile += span, out += pitch) { DG_BY_STEP(step, out[j] = tile[i]) }                             \
+    }
+DG_OUTPUTS(DG_SCATTER)
 
 DG_LOOP void dg_move_run(dg_planes* planes, int64_t to, int64_t from, int64_t count) {
     DG_EACH(i, count) dg_put(planes, to + i, dg_get(planes, from + i));
@@ -59,26 +63,38 @@ static void dg_bound_rows(const dg_group* g, dg_planes* heap, int64_t roots, int
 }
 
 static void dg_scan_along(const dg_group* g, dg_planes* heap, int64_t chunk_span) {
-    _Alignas(64) dg_in inputs[DG_TILE * DG_RUN];
-    _Alignas(64) dg_out outputs[DG_TILE * DG_RUN];
     dg_nodes nodes[DG_TILE / DG_LANES];
     dg_ladder ladders[DG_WIDE];
     const int64_t span = dg_least(chunk_span, DG_TILE * DG_RUN), runs = span / DG_RUN, rows = g->rows;
     const int64_t batches = (rows * span + DG_BATCH - 1) / DG_BATCH;
     const bool totals = g->flags & DG_TOTALS, exclusive = g->flags & DG_EXCLUSIVE;
-    const bool adjacent = g->step == 1 && (rows == 1 || g->pitch == span) && rows * span % DG_BATCH == 0;
+#define DG_ADJACENT(pitch, step) ((step) == 1 && (rows == 1 || (pitch) == span) && rows * span % DG_BATCH == 0)
     /* Padding reaches no result. These bytes make a tame number in every float format. */
-    if (!adjacent || g->length % span) __builtin_memset(inputs, 0x3f, batches * DG_BATCH * sizeof(dg_in));
+#define DG_INPUT_TILE(k, Type)                                             \
+    _Alignas(64) Type inputs##k[DG_TILE * DG_RUN];                         \
+    const bool adjacent##k = DG_ADJACENT(g->strides[k].row, DG_STEP(k));   \
+    if (!adjacent##k || g->length % span) __builtin_memset(inputs##k, 0x3f, batches * DG_BATCH * sizeof(Type));
+#define DG_OUTPUT_TILE(k, Type) _Alignas(64) Type outputs##k[DG_TILE * DG_RUN];
+#define DG_OUTPUT_TILE_OF(k, Type) outputs##k,
+    DG_INPUTS(DG_INPUT_TILE)
+    DG_OUTPUTS(DG_OUTPUT_TILE)
+    const dg_targets outputs = {DG_OUTPUTS(DG_OUTPUT_TILE_OF)};
 
     for (int64_t tile = 0; tile * span < g->length; tile++) {
         const int64_t count = dg_least(span, g->length - tile * span);
-        const bool dense = adjacent && count == span, last = tile * span + count == g->length;
+        const bool dense = DG_ADJACENT(g->pitch, g->step) && count == span, last = tile * span + count == g->length;
         for (int64_t column = 0; column < g->columns; column++) {
-            const int64_t at = g->row * g->pitch + g->origin + tile * span * g->step + column;
-            const dg_in* const x = (const dg_in*)g->x + at;
-            dg_out* const out = totals ? outputs : (dg_out*)g->out + at;
-            if (!dense) dg_gather(inputs, x, rows, span, count, g->pitch, g->step);
-            dg_total_runs(heap, nodes, dense ? x : inputs, batches, g->step == -1 && !totals ? out - span : out);
+            dg_sources x = dg_sources_at(g, g->row, tile * span, column), coming = x;
+            const dg_targets out = totals ? outputs : dg_targets_at(g, g->row, tile * span, column);
+#define DG_GATHERED(k, Type)                                                        \
+    coming.at##k += DG_STEP(k) == -1 ? -2 * span : DG_STEP(k) ? rows * span : 0;    \
+    if (!adjacent##k || count < span) {                                             \
+        dg_gather##k(inputs##k, x.at##k, rows, span, count, g->strides[k].row, DG_STEP(k)); \
+        x.at##k = inputs##k;                                                        \
+    }
+            DG_INPUTS(DG_GATHERED)
+            dg_total_runs(heap, nodes, x, batches,
+                          g->step == -1 && !totals ? dg_targets_at(g, g->row, (tile + 1) * span, column) : out);
             dg_heap_up(heap, rows, runs);
             dg_bound_rows(g, heap, DG_TILE / runs, DG_AFTER_ROWS, ladders + column, tile, column, last);
             if (totals && !last) continue;
@@ -92,15 +108,15 @@ static void dg_scan_along(const dg_group* g, dg_planes* heap, int64_t chunk_span
             if (totals) {
                 for (int64_t row = 0; row < rows; row++) {
                     const int64_t run = row * runs + count / DG_RUN;
-                    ((dg_partial*)g->out)[dg_chunk_at(g, g->row + row, column)] =
+                    ((dg_partial*)g->out.at0)[dg_chunk_at(g, g->row + row, column)] =
                         count % DG_RUN ? dg_prefix_in_run(heap, nodes, run, count % DG_RUN)
                                        : dg_get(heap, DG_AFTER_RUNS + run - 1);
                 }
                 continue;
             }
-            dg_scan_runs(dense ? out : outputs, heap, nodes, exclusive ? DG_TILE : DG_AFTER_RUNS, batches,
-                         g->step == -1 ? x - 2 * span : x + rows * span);
-            if (!dense) dg_scatter(out, outputs, rows, span, count, g->pitch, g->step);
+            dg_scan_runs(dense ? out : outputs, x, heap, nodes, exclusive ? DG_TILE : DG_AFTER_RUNS, batches, coming);
+#define DG_SCATTERED(k, Type) dg_scatter##k(out.at##k, outputs##k, rows, span, count, g->pitch, g->step);
+            if (!dense) { DG_OUTPUTS(DG_SCATTERED) }
         }
     }
 }

@@ -55,29 +55,36 @@ DG_FN void dg_prefetch(const void* start, int64_t bytes) {
     for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch((const char*)start + at);
 }
 
-DG_FN void dg_total_batch(dg_planes* heap, int64_t leaf, dg_nodes* nodes, const dg_in* items, const bool tame) {
+DG_FN void dg_total_batch(dg_planes* heap, int64_t leaf, dg_nodes* nodes, dg_sources items, const bool tame) {
     nodes->tame = tame;
     DG_EACH_LANE(lane) {
         dg_near run[DG_RUN];
         DG_UNROLLED (int i = 0; i < DG_RUN; i++) {
-            run[i] = dg_leaf(items[i * DG_LANES + lane], tame);
-            if (i % 2 == 1) run[i] = dg_near_combine(run[i - 1], run[i]);
-            if (i % 4 == 3) run[i] = dg_near_combine(run[i - 2], run[i]);
-            if (i % 8 == 7) run[i] = dg_near_combine(run[i - 4], run[i]);
+            run[i] = dg_leaf(dg_take(items, i * DG_LANES + lane), tame);
+            if (i % 2 == 1) run[i] = dg_near_combine(run[i - 1], run[i], tame);
+            if (i % 4 == 3) run[i] = dg_near_combine(run[i - 2], run[i], tame);
+            if (i % 8 == 7) run[i] = dg_near_combine(run[i - 4], run[i], tame);
             if (i < DG_RUN - 1) dg_keep(nodes, i * DG_LANES + lane, run[i]);
         }
-        dg_put(heap, leaf + lane, dg_from_near(run[DG_RUN - 1]));
+        dg_put(heap, leaf + lane, dg_from_near(run[DG_RUN - 1], tame));
     }
 }
 
+/* Declares `items`: a batch of `x`, transposed. */
+#define DG_TRANSPOSED(k, Type)          \
+    _Alignas(64) Type items##k[DG_BATCH]; \
+    dg_transpose(items##k, x.at##k + batch * DG_BATCH, DG_LANES, DG_RUN, sizeof(Type));
+#define DG_ITEMS_OF(k, Type) items##k,
+#define DG_BATCH_ITEMS DG_INPUTS(DG_TRANSPOSED) const dg_sources items = {DG_INPUTS(DG_ITEMS_OF)};
+#define DG_PREFETCH_BATCH(k, Type) dg_prefetch(coming.at##k + batch * DG_BATCH, DG_BATCH * sizeof(Type));
+
 /* The total of each run becomes a leaf of the heap. */
-DG_LOOP void dg_total_runs(dg_planes* heap, dg_nodes* nodes, const dg_in* x, int64_t batches, const dg_out* coming) {
+DG_LOOP void dg_total_runs(dg_planes* heap, dg_nodes* nodes, dg_sources x, int64_t batches, dg_targets coming) {
     for (int64_t batch = 0; batch < batches; batch++) {
-        _Alignas(64) dg_in items[DG_BATCH];
         const int64_t leaf = DG_TILE + batch * DG_LANES;
-        dg_prefetch(coming + batch * DG_BATCH, DG_BATCH * sizeof(dg_out));
-        dg_transpose(items, x + batch * DG_BATCH, DG_LANES, DG_RUN, sizeof(dg_in));
-        if (dg_all_tame(items, DG_BATCH)) dg_total_batch(heap, leaf, nodes + batch, items, true);
+        DG_OUTPUTS(DG_PREFETCH_BATCH)
+        DG_BATCH_ITEMS
+        if (dg_all_tame(items.at0, DG_BATCH)) dg_total_batch(heap, leaf, nodes + batch, items, true);
         else dg_total_batch(heap, leaf, nodes + batch, items, false);
     }
 }
@@ -102,36 +109,49 @@ DG_FN dg_out dg_prefix_result(dg_near p, bool exclusive, bool normal) {
 #endif
 
 /* Row i of `results` is for the prefix of i elements. The first and the last row both get the edge. */
-DG_FN void dg_scan_batch(dg_out* results, const dg_planes* heap, int64_t leaf, int64_t edge, const dg_nodes* nodes,
-                         const bool tame, const bool normal) {
+DG_FN void dg_scan_batch(dg_targets results, dg_sources items, const dg_planes* heap, int64_t leaf, int64_t edge,
+                         const dg_nodes* nodes, const bool tame, const bool normal) {
     const bool exclusive = edge == leaf;
     DG_EACH_LANE(lane) {
         dg_near prefixes[DG_RUN];
         prefixes[0] = dg_prefix_at(heap, leaf + lane, normal);
         DG_UNROLLED (int i = 1; i < DG_RUN; i++) {
             const dg_near node = dg_near_known(dg_node(nodes, (i - 1) * DG_LANES + lane), tame);
-            prefixes[i] = dg_near_combine(prefixes[i & (i - 1)], node);
-            results[i * DG_LANES + lane] = dg_prefix_result(prefixes[i], exclusive, normal);
+            prefixes[i] = dg_near_combine(prefixes[i & (i - 1)], node, tame);
+            dg_give(results, i * DG_LANES + lane, DG_RESULT(dg_prefix_result(prefixes[i], exclusive, normal), prefixes[i],
+                                                            dg_take(items, i * DG_LANES + lane)));
         }
-        results[lane] = results[DG_BATCH + lane] =
-            dg_prefix_result(dg_prefix_at(heap, edge + lane, normal), exclusive, normal);
+        const dg_out at_edge = DG_RESULT(dg_prefix_result(dg_prefix_at(heap, edge + lane, normal), exclusive, normal),
+                                         prefixes[0], dg_take(items, lane));
+        dg_give(results, lane, at_edge);
+        dg_give(results, DG_BATCH + lane, at_edge);
     }
 }
 
 /* The leaves now hold the prefix before each run. `edges` has the one prefix that a run outputs and does not
  * compute: that one, or the one after it. */
-DG_LOOP void dg_scan_runs(dg_out* out, const dg_planes* heap, const dg_nodes* nodes, int64_t edges, int64_t batches,
-                          const dg_in* coming) {
+DG_LOOP void dg_scan_runs(dg_targets out, dg_sources x, const dg_planes* heap, const dg_nodes* nodes, int64_t edges,
+                          int64_t batches, dg_sources coming) {
     const bool normal = dg_all_normal(heap, DG_TILE, batches * DG_LANES) && dg_all_normal(heap, edges, batches * DG_LANES);
     for (int64_t batch = 0; batch < batches; batch++) {
-        _Alignas(64) dg_out results[DG_BATCH + DG_LANES];
+#define DG_RESULTS(k, Type) _Alignas(64) Type results##k[DG_BATCH + DG_LANES];
+#define DG_RESULTS_OF(k, Type) results##k,
+        DG_OUTPUTS(DG_RESULTS)
+        const dg_targets results = {DG_OUTPUTS(DG_RESULTS_OF)};
         const int64_t leaf = DG_TILE + batch * DG_LANES, edge = edges + batch * DG_LANES;
-        dg_prefetch(coming + batch * DG_BATCH, DG_BATCH * sizeof(dg_in));
-        const bool tame = DG_NEAR_PRODUCT && nodes[batch].tame;
-        if (tame && normal) dg_scan_batch(results, heap, leaf, edge, nodes + batch, true, true);
-        else if (tame) dg_scan_batch(results, heap, leaf, edge, nodes + batch, true, false);
-        else dg_scan_batch(results, heap, leaf, edge, nodes + batch, false, false);
-        dg_transpose(out + batch * DG_BATCH, results + (edge == leaf ? 0 : DG_LANES), DG_RUN, DG_LANES, sizeof(dg_out));
+        DG_INPUTS(DG_PREFETCH_BATCH)
+#if DG_SEES_ELEMENT
+        DG_BATCH_ITEMS
+#else
+        const dg_sources items = x;
+#endif
+        const bool tame = DG_TAMES && nodes[batch].tame;
+        if (tame && normal) dg_scan_batch(results, items, heap, leaf, edge, nodes + batch, true, true);
+        else if (tame) dg_scan_batch(results, items, heap, leaf, edge, nodes + batch, true, false);
+        else dg_scan_batch(results, items, heap, leaf, edge, nodes + batch, false, false);
+#define DG_TRANSPOSE_BACK(k, Type) \
+    dg_transpose(out.at##k + batch * DG_BATCH, results##k + (edge == leaf ? 0 : DG_LANES), DG_RUN, DG_LANES, sizeof(Type));
+        DG_OUTPUTS(DG_TRANSPOSE_BACK)
     }
 }
 
@@ -139,5 +159,5 @@ DG_LOOP void dg_scan_runs(dg_out* out, const dg_planes* heap, const dg_nodes* no
 static dg_partial dg_prefix_in_run(const dg_planes* heap, const dg_nodes* nodes, int64_t run, int count) {
     if (!count) return dg_get(heap, DG_TILE + run);
     const dg_near node = dg_node(nodes + run / DG_LANES, (count - 1) * DG_LANES + run % DG_LANES);
-    return dg_combine_one(dg_prefix_in_run(heap, nodes, run, count & (count - 1)), dg_from_near(node));
+    return dg_combine_one(dg_prefix_in_run(heap, nodes, run, count & (count - 1)), dg_from_near(node, nodes[run / DG_LANES].tame));
 }

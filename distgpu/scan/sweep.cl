@@ -2,7 +2,17 @@
  * `rows` x `span` x `width` elements, all powers of two, and a work-item DG_ITEMS neighbours in one line. */
 #include "sweep.h"
 
-__kernel void dg_sweep(uint64_t x, uint64_t out, uint64_t carry, uint64_t bounds_address, int64_t outer,
+#define DG_INPUT(k, Type) uint64_t x##k, DG_STRIDE_PARAMETERS(k)
+#define DG_OUTPUT(k, Type) uint64_t out##k,
+#define DG_TAKE(k, Type) \
+    DG_OF(element, k) = DG_POINTER(const Type, x##k)[row * row_stride##k + position * position_stride##k + column * column_stride##k];
+#define DG_ELEMENT_AT(i)                                                                 \
+    const int64_t position = flags & DG_REVERSE ? length - 1 - first - i : first + i;    \
+    dg_in element;                                                                       \
+    DG_INPUTS(DG_TAKE)
+#define DG_GIVE(k, Type) DG_POINTER(Type, out##k)[origin + i * step] = DG_OF(result, k);
+
+__kernel void dg_sweep(DG_INPUTS(DG_INPUT) DG_OUTPUTS(DG_OUTPUT) uint64_t carry, uint64_t bounds_address, int64_t outer,
                        int64_t length, int64_t inner, int64_t pitch, int64_t rows, int64_t span, int64_t width,
                        int32_t flags) {
     __local dg_partial nodes[DG_THREADS];
@@ -21,8 +31,11 @@ __kernel void dg_sweep(uint64_t x, uint64_t out, uint64_t carry, uint64_t bounds
     dg_partial items[DG_ITEMS];
     for (int i = 0; i < DG_ITEMS; i++) {
         if (i >= count) items[i] = dg_identity();
-        else if (flags & DG_PARTIALS) items[i] = DG_POINTER(const dg_partial, x)[origin + i * step];
-        else items[i] = dg_read(DG_POINTER(const dg_in, x)[origin + i * step]);
+        else if (flags & DG_PARTIALS) items[i] = DG_POINTER(const dg_partial, x0)[origin + i * step];
+        else {
+            DG_ELEMENT_AT(i)
+            items[i] = dg_read(element);
+        }
     }
     for (int size = 1; size < DG_ITEMS; size *= 2) {
         for (int i = 2 * size - 1; i < DG_ITEMS; i += 2 * size) items[i] = dg_combine(items[i - size], items[i]);
@@ -34,7 +47,7 @@ __kernel void dg_sweep(uint64_t x, uint64_t out, uint64_t carry, uint64_t bounds
     }
     const bool ends_line = part == parts - 1, in_array = row < outer && column < inner;
     if (flags & DG_TOTALS) {
-        if (ends_line && in_array) DG_POINTER(dg_partial, out)[chunk_at] = nodes[thread];
+        if (ends_line && in_array) DG_POINTER(dg_partial, out0)[chunk_at] = nodes[thread];
         return;
     }
 
@@ -59,7 +72,11 @@ __kernel void dg_sweep(uint64_t x, uint64_t out, uint64_t carry, uint64_t bounds
     }
     for (int i = 0; i < count; i++) {
         const dg_partial prefix = !(flags & DG_EXCLUSIVE) ? items[i] : i ? items[i - 1] : before;
-        if (flags & DG_PARTIALS) DG_POINTER(dg_partial, out)[origin + i * step] = prefix;
-        else DG_POINTER(dg_out, out)[origin + i * step] = dg_result(prefix, flags & DG_EXCLUSIVE);
+        if (flags & DG_PARTIALS) DG_POINTER(dg_partial, out0)[origin + i * step] = prefix;
+        else {
+            DG_ELEMENT_AT(i)
+            const dg_out result = DG_RESULT(dg_result(prefix, flags & DG_EXCLUSIVE), prefix, element);
+            DG_OUTPUTS(DG_GIVE)
+        }
     }
 }

@@ -1,0 +1,186 @@
+"""`linear_scan`: first-order linear recurrences, as a scan with the operator of linear.h."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from distgpu._arguments import as_flag
+from distgpu._errors import BadType, BadValue
+from distgpu.array import DistArray
+from distgpu.backends import DType, number_kind
+from distgpu.kernel import Kernel, element_form, element_type, supported
+from distgpu.plan import Call, Prepared, Region, Varying, recordable, scratch
+from distgpu.scan._calling import Scanner, is_number, parts_of
+from distgpu.scan._compound import Compound
+from distgpu.scan._operands import Operand
+from distgpu.scan._request import checked_axis
+from distgpu.scan._scanning import Scanning, shape_at
+
+_A, _B, _INITIAL, _OUT = range(4)
+
+
+def carried(result: DType) -> DType:
+    """What the arithmetic is done in."""
+    return result if result.itemsize > 2 else np.dtype(np.float32)
+
+
+@functools.cache
+def linear_operator(a: DType, b: DType, result: DType, delayed: bool = False) -> Compound:
+    """A `delayed` one is h[t] = a[t - 1] h[t - 1] + b[t], and needs an exclusive scan."""
+    parts = [np.finfo(carried(result)).dtype] * (4 if result.kind == "c" else 2)
+    fields = [*parts, np.dtype(np.int32)]
+    return Compound.of(
+        "scan/linear.h", [a, b], [result], fields, DG_B_FORM=element_form(b), DG_SEES_ELEMENT=delayed
+    )
+
+
+@functools.cache
+def initial_kernel(operator: Compound, dtype: DType) -> Kernel:
+    return Kernel(
+        "const uint8_t* h, int64_t inner, int64_t row, int64_t column, uint8_t* carry",
+        f"const {element_type(dtype)} x = ((const {element_type(dtype)}*)h)[i / inner * row + i % inner * column];\n"
+        f"((dg_partial*)carry)[i] = dg_state(DG_WIDEN({element_form(dtype)}, x));",
+        name="initial",
+        preamble="\n".join(f'#include "{header}"' for header in operator.headers),
+        defines=operator.defines,
+    )
+
+
+def _carry(scanning: Scanning, operator: Compound, initial: Operand) -> Region | None:
+    if not scanning.size:
+        return None
+    lines, (row, _, column) = scanning.lines, initial.strides
+    carry, kernel = scratch(lines.count, operator.partial), initial_kernel(operator, initial.region.dtype)
+    scanning.steps.append(
+        kernel._step(scanning.device, lines.count, initial.region, lines.inner, row, column, carry)
+    )
+    return carry
+
+
+def _result_dtype(a: DType | type, b: DType | type, initial: DType | type) -> DType:
+    """A type is that of a Python number. Of `initial`, it only counts whether it is complex."""
+    strong = {supported(x) for x in (a, b) if isinstance(x, np.dtype)}
+    narrow = [x for x in strong if number_kind(x) == "f" and x.itemsize == 2]
+    # NumPy cannot promote bfloat16 with most types.
+    result = np.result_type(*(np.float16 if x in narrow else x for x in strong))
+    if result == np.float16:
+        result = narrow[0] if len(narrow) == 1 else np.dtype(np.float32)
+    elif result.kind not in "fc":
+        result = np.dtype(np.float64)
+    if any(number_kind(supported(x)) == "c" for x in (a, b, initial)):
+        return np.result_type(carried(result), np.complex64)
+    return result
+
+
+def _prepare(call: Call) -> Prepared:
+    *kinds, axis, reverse, reproducible, delayed, _ = call.options
+    arrays = [place for place in (_A, _B) if kinds[place] is None]
+    if not arrays:
+        raise BadType("a and b are both numbers: one must be an array, which has the axis")
+    types = [call.array(place).dtype if kind is None else kind for place, kind in enumerate(kinds)]
+    result = _result_dtype(*(float if isinstance(x, str) else x for x in types))
+    shapes = [shape_at(call, place) for place in arrays]
+    like = max(
+        reversed(arrays), key=lambda at: (isinstance(call.given[at], DistArray), len(shape_at(call, at)))
+    )
+    if (
+        shapes[0] != shapes[-1]
+        and len(shapes[0]) == len(shapes[-1])
+        and isinstance(call.given[_A], type(call.given[_B]))
+    ):
+        like = _A if all(n in (1, m) for m, n in zip(*shapes, strict=True)) else _B
+    if not (ndim := len(shape_at(call, like))) or axis is None:
+        raise BadValue("it runs along one axis: pass arrays that have one, and an integer for axis")
+    axis = checked_axis(axis, ndim)
+    scanning = Scanning(call, like, axis, _OUT)
+    out = scanning.result(_OUT, result)
+
+    def operand(place: int, name: str, axes: list[int] | None = None) -> Operand:
+        return (
+            scanning.operand(place, name, axes) if kinds[place] is None else scanning.number(carried(result))
+        )
+
+    a, b, carry = operand(_A, "a"), operand(_B, "b"), None
+    operator = linear_operator(supported(a.region.dtype), supported(b.region.dtype), result, delayed)
+    if not isinstance(kinds[_INITIAL], str):
+        others = [at for at in range(ndim) if at != axis]
+        shape = shape_at(call, _INITIAL) if kinds[_INITIAL] is None else ()
+        if len(shape) >= ndim:
+            without = tuple(scanning.shape[at] for at in others)
+            raise BadValue(f"initial has shape {shape}, and the result without its axis has {without}")
+        carry = _carry(scanning, operator, operand(_INITIAL, "initial", others[len(others) - len(shape) :]))
+    flags = {"reverse": as_flag(reverse, "reverse"), "reproducible": as_flag(reproducible, "reproducible")}
+    scanning.scan(operator, [a, b], [out], exclusive=delayed, initial=carry, **flags)
+    return scanning.prepared(
+        **flags,
+        delayed=delayed,
+        numbers=[kind is not None for kind in kinds],
+        starts_at_zero=isinstance(kinds[_INITIAL], str),
+    )
+
+
+_SCANNER = Scanner("linear_scan", _prepare)
+
+
+def _kind(x: Any) -> Any:
+    """None for an array, or else a number's dtype or Python type."""
+    if not is_number(x):
+        return None
+    if isinstance(x, np.generic | np.ndarray):
+        return x.dtype
+    return complex if isinstance(x, complex) else float
+
+
+def recurrence(
+    a: Any,
+    b: Any,
+    axis: int = -1,
+    *,
+    initial: Any = 0,
+    reverse: bool = False,
+    out: Any = None,
+    reproducible: bool = False,
+    delayed: bool = False,
+    record: bool = False,
+) -> Any:
+    """`linear_scan`. If it is `delayed`, each step takes the factor of the step before it, and the first 1.
+
+    So the gradient with respect to `b` is `recurrence(conj(a), gradient, reverse=not reverse, delayed=True)`.
+    """
+    given = a, b, initial
+    kinds = [_kind(x) for x in given]
+    arrays = tuple(x if kind is None else None for x, kind in zip(given, kinds, strict=True))
+    if kinds[_INITIAL] is float and not isinstance(initial, Varying) and initial == 0:
+        kinds[_INITIAL] = "zero"
+    numbers = [
+        part
+        for x, kind in zip(given, kinds, strict=True)
+        if isinstance(kind, type) or (isinstance(kind, np.dtype) and number_kind(kind) in "biufc")
+        for part in parts_of(x)
+    ]
+    return _SCANNER(arrays, (out,), (*kinds, axis, reverse, reproducible, delayed), numbers, record)
+
+
+@recordable(lambda state, **arguments: recurrence(**arguments, record=True))
+def linear_scan(
+    a: Any,
+    b: Any,
+    axis: int = -1,
+    *,
+    initial: Any = 0,
+    reverse: bool = False,
+    out: Any = None,
+    reproducible: bool = False,
+) -> Any:
+    """The recurrence `h[t] = a[t] * h[t - 1] + b[t]` along `axis`, from `h[-1] = initial`.
+
+    `a` is a number or an array that broadcasts against `b`, and `initial` one that broadcasts to the result
+    without its axis. With a `DistArray` the call is collective, and a plain array stands for a global one.
+    The result has the dtype of `a * b`, or float64 for integers; 16-bit floats carry float32. A zero in `a`
+    starts the recurrence again, even after an infinity or a NaN. `reverse`, `out` and `reproducible` are as
+    in `cumsum`.
+    """
+    return recurrence(a, b, axis, initial=initial, reverse=reverse, out=out, reproducible=reproducible)
