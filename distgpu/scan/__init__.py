@@ -1,5 +1,6 @@
 """Prefix scans of plain and distributed arrays."""
 
+from distgpu.scan._associative import associative_scan
 from distgpu.scan._functions import SCANS, cummax, cummin, cumprod, cumsum, logcumsumexp
 from distgpu.scan._kernels import scan_steps
 from distgpu.scan._linear import linear_scan, recurrence

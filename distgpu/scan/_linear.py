@@ -11,20 +11,16 @@ from distgpu._arguments import as_flag
 from distgpu._errors import BadType, BadValue
 from distgpu.array import DistArray
 from distgpu.backends import DType, number_kind
-from distgpu.kernel import Kernel, element_form, element_type, supported
+from distgpu.kernel import Kernel, element_form, element_type, include_lines, supported
 from distgpu.plan import Call, Prepared, Region, Varying, recordable, scratch
 from distgpu.scan._calling import Scanner, is_number, parts_of
+from distgpu.scan._combine import carried
 from distgpu.scan._compound import Compound
 from distgpu.scan._operands import Operand
 from distgpu.scan._request import checked_axis
 from distgpu.scan._scanning import Scanning, shape_at
 
 _A, _B, _INITIAL, _OUT = range(4)
-
-
-def carried(result: DType) -> DType:
-    """What the arithmetic is done in."""
-    return result if result.itemsize > 2 else np.dtype(np.float32)
 
 
 @functools.cache
@@ -44,7 +40,7 @@ def initial_kernel(operator: Compound, dtype: DType) -> Kernel:
         f"const {element_type(dtype)} x = ((const {element_type(dtype)}*)h)[i / inner * row + i % inner * column];\n"
         f"((dg_partial*)carry)[i] = dg_state(DG_WIDEN({element_form(dtype)}, x));",
         name="initial",
-        preamble="\n".join(f'#include "{header}"' for header in operator.headers),
+        preamble=include_lines(*operator.headers),
         defines=operator.defines,
     )
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from distgpu.backends import Device
-from distgpu.kernel import Operator, Program, skeleton
+from distgpu.kernel import Operator, Program, element_type, skeleton
 from distgpu.plan import Launch, Region, Step, Zero, scratch
 from distgpu.scan._lines import Lines
-from distgpu.scan._tuning import Block, gpu_block
+from distgpu.scan._tuning import Block, gpu_block, planes
 
 _BOARD_HEAD = 16
 """Words before the posts, which then start on a cache line. The first counts the blocks that have started."""
@@ -24,7 +25,8 @@ def _packed(operator: Operator, lines: Lines) -> bool:
 
 
 def _post_words(operator: Operator, lines: Lines) -> int:
-    return 1 if _packed(operator, lines) else -(-sum(field.itemsize for field in operator.fields) // 6)
+    last, offset = list((operator.partial.fields or {}).values())[-1][:2]
+    return 1 if _packed(operator, lines) else -(-(offset + last.itemsize) // 6)
 
 
 def board_size(operator: Operator, lines: Lines, block: Block) -> tuple[int, int]:
@@ -34,10 +36,25 @@ def board_size(operator: Operator, lines: Lines, block: Block) -> tuple[int, int
     return posts, _BOARD_HEAD + layers * strips * posts * block.tile.width * _post_words(operator, lines)
 
 
+def _staging(operator: Operator, lines: Lines) -> dict[str, str]:
+    strides = lines.strides(len(operator.inputs))
+    staged = [at for at, one in enumerate(strides) if one.position]
+    types = (", ".join(map(element_type, pair)) for pair in planes(operator, lines))
+    return {
+        "DG_PLANES(X)": " ".join(f"X({plane}, {pair})" for plane, pair in enumerate(types)),
+        "DG_STAGED(X)": " ".join(
+            f"X({at}, {plane}, {int(strides[at] != lines.dense)})" for plane, at in enumerate(staged)
+        ),
+        "DG_STEADY(X)": " ".join(f"X({at})" for at in range(len(strides)) if at not in staged),
+    }
+
+
 def program(operator: Operator, lines: Lines, block: Block, totals: bool) -> Program:
     return skeleton(
         "scan/tile",
+        *operator.headers,
         **operator.defines,
+        **_staging(operator, lines),
         DG_THREADS=block.threads,
         DG_ITEMS=block.items,
         DG_RUN=block.run,
@@ -62,19 +79,23 @@ class SinglePass:
     def __init__(self, device: Device, operator: Operator, lines: Lines) -> None:
         self._device, self._operator, self._lines = device, operator, lines
 
-    def _steps(self, x: Region, out: Region, carry: Region | None, totals: bool) -> list[Step]:
+    def _steps(
+        self, x: Sequence[Region], out: Sequence[Region], carry: Region | None, totals: bool
+    ) -> list[Step]:
         operator, lines = self._operator, self._lines
         block = gpu_block(operator, lines)
         _, tiles, strips = counts = block.tile.counts(lines)
         posts, words = board_size(operator, lines, block)
         board = scratch(words, "uint64") if posts else None
-        entry = program(operator, lines, block, totals).entry(self._device, "dg_tile", "RWRWqqqqIII")
+        signature = "Rqqq" * len(x) + "W" * len(operator.outputs) + "RWqqqqIII"
+        entry = program(operator, lines, block, totals).entry(self._device, "dg_tile", signature)
+        arrays = [*lines.arguments(x), *out, *[0] * (len(operator.outputs) - len(out))]
         sizes = (lines.outer, lines.length, lines.inner, lines.pitch, tiles, strips, posts)
-        launch = Launch(entry, math.prod(counts), block.threads, x, out, carry or 0, board or 0, *sizes)
+        launch = Launch(entry, math.prod(counts), block.threads, *arrays, carry or 0, board or 0, *sizes)
         return [Zero(board), launch] if board else [launch]
 
-    def scan(self, x: Region, out: Region, carry: Region | None) -> list[Step]:
+    def scan(self, x: Sequence[Region], out: Sequence[Region], carry: Region | None) -> list[Step]:
         return self._steps(x, out, carry, totals=False)
 
-    def total(self, x: Region, out: Region) -> list[Step]:
-        return self._steps(x, out, None, totals=True)
+    def total(self, x: Sequence[Region], out: Region) -> list[Step]:
+        return self._steps(x, [out], None, totals=True)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import NamedTuple
 
+from distgpu.backends import DType
 from distgpu.kernel import Operator
 from distgpu.scan._lines import Lines
 
@@ -128,25 +130,46 @@ def _radix_bits(width: int, tiles: int) -> int:
     return 2 if width >= 32 and tiles <= 64 else 3
 
 
+def planes(operator: Operator, lines: Lines) -> list[tuple[DType, DType]]:
+    """The input and the output that share each plane of staging.h."""
+    strides = lines.strides(len(operator.inputs))
+    staged = [dtype for dtype, its in zip(operator.inputs, strides, strict=True) if its.position]
+    pairs = itertools.zip_longest(staged, operator.outputs)
+    return [(y if x is None else x, x if y is None else y) for x, y in pairs]
+
+
+def _for_several(slots: list[int], partial: int) -> tuple[int, int, int]:
+    """The elements of a tile, its threads, and the resident blocks: the most at which none spills registers."""
+    # A thread with few items has much padding, and a wide partial needs room of its own.
+    room = _TILE_BYTES if sum(slots) <= 16 and partial <= 32 else _TILE_BYTES * 3 // 4
+    size = max(ceiling(room // sum(slots) + 1) // 2, 256)
+    threads = min(max(size // 16, 64), 128)
+    registers = 80 if partial <= 16 else 128 if partial <= 32 else 256
+    return size, threads, min(65536 // (registers * threads), 6)
+
+
 def gpu_block(operator: Operator, lines: Lines) -> Block:
     """Measured for float32 on an H200."""
-    slot = max(operator.source.itemsize, operator.result.itemsize, 4)
+    slots = [max(x.itemsize, y.itemsize, 4) for x, y in planes(operator, lines)]
+    slot = max(slots)
     light = len(operator.fields) == 1
     # Every thread takes part in the levels above its own items, so a costly operator does better with few.
     threads = 128 if slot == 4 and not light else 256
     resident = 6 if slot == 4 else 5 if light else 2
     size = _TILE_BYTES // slot
+    if operator.headers and not light:
+        size, threads, resident = _for_several(slots, operator.partial.itemsize)
     items, width = size // threads, min(_ROW_BYTES // slot, ceiling(lines.inner))
     level_bytes = width * operator.partial.itemsize
     depth = 32 if level_bytes <= 32 else max(ceiling(((lines.length - 1) * width // size).bit_length()), 8)
-    if depth * level_bytes > _NODE_BYTES:
+    while depth * width * operator.partial.itemsize > _NODE_BYTES:
         width //= 2
     tile = Tile(1, size // width, width)
     chained = lines.length > tile.span or math.prod(tile.counts(lines)) <= _FEW_BLOCKS
     if not chained:
         items = min(items, max(ceiling(lines.length), 4))
         tile = _fitted(lines, threads, items, width)
-    run = min(items, 8)
+    run = min(items, 8 if operator.partial.itemsize <= 40 else 4)
     return Block(
         tile,
         chained,

@@ -1,30 +1,14 @@
 /* Part of tile.cu: moving a tile between global memory, where neighbouring threads take neighbouring elements,
  * and shared memory, where each thread finds its own run. The tile keeps the order that it has in memory. */
 
-/* A slot is at least as wide as a bank, and a result replaces its own input. */
-union dg_slot { dg_in in; dg_out out; uint32_t bank; };
-constexpr unsigned VECTOR = 16 / sizeof(dg_slot);
 template <class T, unsigned N> struct alignas(N > 1 ? N * sizeof(T) : alignof(T)) dg_vector { T at[N]; };
-typedef dg_vector<dg_slot, VECTOR> dg_slots;
-
-/* A row of padding after each thread's items, or a vector if the tile has one column, puts the threads of a
- * warp in different banks. */
-constexpr unsigned PADDING = DG_WIDTH == 1 && DG_ITEMS > VECTOR ? VECTOR : DG_WIDTH;
-constexpr unsigned SLOT_VECTORS = DG_THREADS * (DG_ITEMS + PADDING / DG_WIDTH) / VECTOR;
-DG_FN unsigned dg_slot_of(unsigned element) { return element + element / (DG_ITEMS * DG_WIDTH) * PADDING; }
-
-#define DG_ITEM(i) ((DG_REVERSE ? DG_ITEMS - 1 - (i) : (i)) * DG_WIDTH)
-DG_FN dg_slot* dg_items_of(dg_slots* slots, unsigned row, unsigned part, unsigned column) {
-    const unsigned run = row * PARTS + (DG_REVERSE ? PARTS - 1 - part : part);
-    return (dg_slot*)slots + run * (DG_ITEMS * DG_WIDTH + PADDING) + column;
-}
 
 DG_FN unsigned dg_at_most(int64_t count, unsigned most) { return count < most ? (unsigned)count : most; }
 
 /* The part of a tile that lies in the array. A reverse scan's last tile sticks out at the low end. */
 struct dg_window {
-    int64_t origin, pitch, inner;
-    unsigned layer, tile, strip, rows, count, columns;
+    int64_t origin, start, pitch, inner;
+    unsigned across, layer, tile, strip, rows, count, columns;
 
     __device__ int64_t first_row() const { return (int64_t)layer * ROWS; }
     __device__ int64_t first_column() const { return (int64_t)strip * DG_WIDTH; }
@@ -37,14 +21,21 @@ struct dg_window {
     }
     __device__ int64_t offset(unsigned element) const {
         const int64_t row = ROWS == 1 ? 0 : element / (DG_WIDTH * DG_SPAN);
-        return row * pitch + (int64_t)(element / DG_WIDTH % DG_SPAN) * inner + element % DG_WIDTH;
+        return row * pitch + (int64_t)(element / DG_WIDTH % DG_SPAN) * inner + element % DG_WIDTH * across;
     }
     /* Whether each vector is aligned, and lies wholly inside or outside. */
-    template <class T> __device__ bool in_vectors(const T* array) const {
+    template <unsigned VECTOR, class T> __device__ bool in_vectors(const T* array) const {
         const bool whole = DG_WIDTH < VECTOR ? inner == DG_WIDTH && count * DG_WIDTH % VECTOR == 0 : inner % VECTOR == 0;
         return whole && (ROWS == 1 || pitch % VECTOR == 0) && (uint64_t)(array + origin) % (VECTOR * sizeof(T)) == 0;
     }
 };
+
+/* The same part of an input that is broadcast over the rows or the columns. */
+DG_FN dg_window dg_broadcast(dg_window window, dg_strides strides) {
+    window.pitch = strides.row, window.inner = strides.position, window.across = strides.column;
+    window.origin = window.first_row() * strides.row + window.start * strides.position + window.first_column() * strides.column;
+    return window;
+}
 
 /* Results are not read again, so they should be the first to leave the cache. */
 template <class T> DG_FN void dg_stream(T* place, T value) {
@@ -54,6 +45,27 @@ template <class T> DG_FN void dg_stream(T* place, T value) {
     }
 #endif
     *place = value;
+}
+
+/* A plane of shared memory holds the tile of one input, and then that of one output. Within it, dg_in and dg_out are
+ * the elements of those two. */
+template <class dg_in, class dg_out> struct dg_plane {
+
+/* A slot is at least as wide as a bank, and a result replaces its own input. */
+union dg_slot { dg_in in; dg_out out; uint32_t bank; };
+static constexpr unsigned VECTOR = 16 / sizeof(dg_slot);
+typedef dg_vector<dg_slot, VECTOR> dg_slots;
+
+/* A row of padding after each thread's items, or a vector if the tile has one column, puts the threads of a
+ * warp in different banks. */
+static constexpr unsigned PADDING = DG_WIDTH == 1 && DG_ITEMS > VECTOR ? VECTOR : DG_WIDTH;
+static constexpr unsigned SLOT_VECTORS = DG_THREADS * (DG_ITEMS + PADDING / DG_WIDTH) / VECTOR;
+DG_FN unsigned dg_slot_of(unsigned element) { return element + element / (DG_ITEMS * DG_WIDTH) * PADDING; }
+
+#define DG_ITEM(i) ((DG_REVERSE ? DG_ITEMS - 1 - (i) : (i)) * DG_WIDTH)
+DG_FN dg_slot* dg_items_of(dg_slots* slots, unsigned row, unsigned part, unsigned column) {
+    const unsigned run = row * PARTS + (DG_REVERSE ? PARTS - 1 - part : part);
+    return (dg_slot*)slots + run * (DG_ITEMS * DG_WIDTH + PADDING) + column;
 }
 
 /* Element numbers are a thread's share plus a round's, in separate bits. So are their offsets and slots, and
@@ -74,7 +86,6 @@ template <unsigned N, bool FULL> DG_FN void dg_load(dg_slots* slots, const dg_in
                 *(dg_slots*)slot = dg_slots();
             }
         }
-        asm volatile("cp.async.wait_all;" ::: "memory");
     } else
 #endif
     DG_UNROLL for (unsigned batch = 0; batch < ROUNDS; batch += BATCH) {
@@ -109,13 +120,13 @@ template <unsigned N, bool FULL> DG_FN void dg_store(dg_out* out, const dg_slots
 }
 
 DG_FN void dg_load_tile(dg_slots* slots, const dg_in* x, const dg_window& window) {
-    if (!window.in_vectors(x)) dg_load<1, false>(slots, x, window);
+    if (!window.in_vectors<VECTOR>(x)) dg_load<1, false>(slots, x, window);
     else if (window.full()) dg_load<VECTOR, true>(slots, x, window);
     else dg_load<VECTOR, false>(slots, x, window);
 }
 
 DG_FN void dg_store_tile(dg_out* out, const dg_slots* slots, const dg_window& window) {
-    if (!window.in_vectors(out)) dg_store<1, false>(out, slots, window);
+    if (!window.in_vectors<VECTOR>(out)) dg_store<1, false>(out, slots, window);
     else if (window.full()) dg_store<VECTOR, true>(out, slots, window);
     else dg_store<VECTOR, false>(out, slots, window);
 }
@@ -130,5 +141,13 @@ DG_FN void dg_prefetch_tile(const dg_in* x, const dg_window& window) {
             asm volatile("prefetch.global.L2 [%0];" ::"l"(x + window.origin + window.offset(element)));
         }
     }
+#endif
+}
+};
+
+/* For the copies that dg_load has begun. Those of all inputs are in flight together. */
+DG_FN void dg_await_tiles() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
 }

@@ -5,7 +5,12 @@
  * by block and among blocks (lookback.h), and descended the same way. Meanwhile the elements wait in shared
  * memory, so that few registers are held and many tiles are in flight.
  *
- * With DG_TOTALS, `out` gets only the total of each line, as (outer, inner) partials. */
+ * DG_PLANES(X) is X(number, input type, output type) for each plane of staging.h; an output has that of its own number.
+ * DG_STAGED(X) is X(input, plane, whether it is broadcast) for the inputs that vary along a line. The others, in
+ * DG_STEADY(X), take one register.
+ *
+ * With DG_TOTALS, the first output gets only the total of each line, as (outer, inner) partials. */
+#include "arrays.h"
 #include "tree.h"
 #include "near.h"
 
@@ -23,28 +28,46 @@ constexpr int UNROLLED_RUNS = DG_UNROLLED_RUNS;
 #define DG_EACH_RUN(run) _Pragma("unroll UNROLLED_RUNS") for (int run = 0; run < RUNS; run++)
 DG_FN void dg_shift(dg_partial* queue) { DG_UNROLL for (int i = 1; i < RUNS; i++) queue[i - 1] = queue[i]; }
 
-/* Call `use` with the nodes of a run: for each element, the largest that ends with it. */
-template <class Use> DG_FN void dg_with_run(const dg_slot* items, unsigned run, Use use) {
+#define DG_NAME_PLANE(p, In, Out) typedef dg_plane<In, Out> dg_plane##p;
+DG_PLANES(DG_NAME_PLANE)
+
+/* A thread's own slots in each plane, and its elements of the steady inputs. */
+#define DG_ITEMS_IN(p, In, Out) dg_plane##p::dg_slot* in_plane##p;
+struct dg_items { DG_PLANES(DG_ITEMS_IN) dg_in steady; };
+
+/* Call `use` with the nodes of a run (for each element, the largest that ends with it), its elements, and whether
+ * they are tame. */
+template <class Use> DG_FN void dg_with_run(const dg_items& items, unsigned run, Use use) {
     dg_in elements[DG_RUN];
-    DG_UNROLL for (int i = 0; i < DG_RUN; i++) elements[i] = items[DG_ITEM(run * DG_RUN + i)].in;
+    DG_IN firsts[DG_RUN];
+    DG_UNROLL for (int i = 0; i < DG_RUN; i++) {
+#define DG_TAKE(k, p, broadcast) DG_OF(elements[i], k) = items.in_plane##p[DG_ITEM(run * DG_RUN + i)].in;
+#define DG_TAKE_STEADY(k) DG_OF(elements[i], k) = DG_OF(items.steady, k);
+        DG_STAGED(DG_TAKE)
+        DG_STEADY(DG_TAKE_STEADY)
+        firsts[i] = DG_OF(elements[i], 0);
+    }
     auto climb = [&](bool tame) {
         dg_near nodes[DG_RUN];
         DG_UNROLL for (int i = 0; i < DG_RUN; i++) {
             nodes[i] = dg_leaf(elements[i], tame);
             DG_UNROLL for (int size = 1; size < DG_RUN; size *= 2) {
-                if ((i + 1) % (2 * size) == 0) nodes[i] = dg_near_combine(nodes[i - size], nodes[i]);
+                if ((i + 1) % (2 * size) == 0) nodes[i] = dg_near_combine(nodes[i - size], nodes[i], tame);
             }
         }
-        use(nodes);
+        use(nodes, elements, tame);
     };
-    if (DG_RUN <= 8 && dg_all_tame(elements, DG_RUN)) climb(true);
+    if (DG_RUN <= 8 && dg_all_tame(firsts, DG_RUN)) climb(true);
     else climb(false);
 }
 
+#define DG_INPUT(k, Type) const Type* x##k, DG_STRIDE_PARAMETERS(k)
+#define DG_OUTPUT(k, Type) Type* out##k,
 extern "C" __global__ void __launch_bounds__(DG_THREADS, DG_BLOCKS)
-dg_tile(const dg_in* x, void* out, const dg_partial* carry, uint64_t* board, int64_t outer, int64_t length,
+dg_tile(DG_INPUTS(DG_INPUT) DG_OUTPUTS(DG_OUTPUT) const dg_partial* carry, uint64_t* board, int64_t outer, int64_t length,
         int64_t inner, int64_t pitch, uint32_t tiles, uint32_t strips, uint32_t posts) {
-    __shared__ dg_slots slots[SLOT_VECTORS];
+#define DG_SLOTS(p, In, Out) __shared__ dg_plane##p::dg_slots slots##p[dg_plane##p::SLOT_VECTORS];
+    DG_PLANES(DG_SLOTS)
     __shared__ dg_partial warp_nodes[WARPS > 1 || DG_CHAINED ? (WARPS + 1) * LINES : 1];
 
     const unsigned thread = threadIdx.x % DG_THREADS, column = thread % DG_WIDTH;
@@ -57,6 +80,8 @@ dg_tile(const dg_in* x, void* out, const dg_partial* carry, uint64_t* board, int
         window.tile = DG_CHAINED ? stack % tiles : 0;
         window.layer = DG_CHAINED ? stack / tiles : stack;
         const int64_t done = (int64_t)window.tile * DG_SPAN, start = DG_REVERSE ? length - done - DG_SPAN : done;
+        window.start = start;
+        window.across = 1;
         window.pitch = pitch;
         window.inner = DG_WIDTH > 1 ? inner : 1;
         window.origin = window.first_row() * pitch + start * window.inner + window.first_column();
@@ -67,16 +92,27 @@ dg_tile(const dg_in* x, void* out, const dg_partial* carry, uint64_t* board, int
     };
     const dg_window window = window_of(block);
     const int64_t first_row = window.first_row(), first_column = window.first_column();
-    if (DG_PREFETCH && block + DG_PREFETCH < gridDim.x) dg_prefetch_tile(x, window_of(block + DG_PREFETCH));
-    dg_load_tile(slots, x, window);
+    const dg_strides strides[] = {DG_INPUTS(DG_STRIDES)};
+#define DG_FETCH(k, p, broadcast) if (!broadcast) dg_plane##p::dg_prefetch_tile(x##k, window_of(block + DG_PREFETCH));
+#define DG_LOAD(k, p, broadcast) dg_plane##p::dg_load_tile(slots##p, x##k, broadcast ? dg_broadcast(window, strides[k]) : window);
+#define DG_LOAD_STEADY(k) \
+    DG_OF(items.steady, k) = x##k[(first_row + row) * strides[k].row + (first_column + column) * strides[k].column];
+    if (DG_PREFETCH && block + DG_PREFETCH < gridDim.x) { DG_STAGED(DG_FETCH) }
+    dg_items items = {};
+    if (row < window.rows && column < window.columns) { DG_STEADY(DG_LOAD_STEADY) }
+    DG_STAGED(DG_LOAD)
+    dg_await_tiles();
     __syncthreads();
 
     /* Only the nodes above runs of DG_RUN elements are kept. Those below are computed again. */
-    dg_slot* const items = dg_items_of(slots, row, part, column);
+#define DG_FIND_ITEMS(p, In, Out) items.in_plane##p = dg_plane##p::dg_items_of(slots##p, row, part, column);
+    DG_PLANES(DG_FIND_ITEMS)
     dg_partial runs[RUNS] = {};
     DG_EACH_RUN(run) {
         dg_shift(runs);
-        dg_with_run(items, run, [&](const dg_near* nodes) { runs[RUNS - 1] = dg_from_near(nodes[DG_RUN - 1]); });
+        dg_with_run(items, run, [&](const dg_near* nodes, const dg_in*, bool tame) {
+            runs[RUNS - 1] = dg_from_near(nodes[DG_RUN - 1], tame);
+        });
     }
     dg_partial node = dg_sweep_up(runs, RUNS, 1), left_halves[6];
     DG_UNROLL for (int level = 0; 1 << level < WARP_PARTS; level++) {
@@ -135,30 +171,33 @@ dg_tile(const dg_in* x, void* out, const dg_partial* carry, uint64_t* board, int
         const unsigned count = window.count - part * DG_ITEMS;
         if (count - 1 >= DG_ITEMS || row >= window.rows || column >= window.columns) return;
         DG_UNROLL for (int run = 0; run < RUNS; run++) before = run < count / DG_RUN ? runs[run] : before;
-        if (count % DG_RUN) dg_with_run(items, count / DG_RUN, [&](const dg_near* nodes) {
+        if (count % DG_RUN) dg_with_run(items, count / DG_RUN, [&](const dg_near* nodes, const dg_in*, bool tame) {
             const unsigned rest = count % DG_RUN;
             DG_UNROLL for (unsigned size = DG_RUN / 2; size; size /= 2) {
                 DG_UNROLL for (unsigned end = size; end < DG_RUN; end += 2 * size) {
-                    if (rest / size * size == end) before = dg_combine(before, dg_from_near(nodes[end - 1]));
+                    if (rest / size * size == end) before = dg_combine(before, dg_from_near(nodes[end - 1], tame));
                 }
             }
         });
-        ((dg_partial*)out)[(first_row + row) * inner + first_column + column] = before;
+        ((dg_partial*)out0)[(first_row + row) * inner + first_column + column] = before;
         return;
     }
     DG_EACH_RUN(run) {
-        dg_with_run(items, run, [&](const dg_near* nodes) {
+        dg_with_run(items, run, [&](const dg_near* nodes, const dg_in* elements, bool tame) {
             dg_near prefixes[DG_RUN + 1];
             prefixes[0] = dg_to_near(before);
             prefixes[DG_RUN] = dg_to_near(runs[0]);
-            DG_UNROLL for (int i = 1; i < DG_RUN; i++) prefixes[i] = dg_near_combine(prefixes[i & (i - 1)], nodes[i - 1]);
+            DG_UNROLL for (int i = 1; i < DG_RUN; i++) prefixes[i] = dg_near_combine(prefixes[i & (i - 1)], nodes[i - 1], tame);
             DG_UNROLL for (int i = 0; i < DG_RUN; i++) {
-                items[DG_ITEM(run * DG_RUN + i)].out = dg_near_result(prefixes[i + !DG_EXCLUSIVE], DG_EXCLUSIVE);
+                const dg_out result = DG_RESULT(dg_near_result(prefixes[i + !DG_EXCLUSIVE], DG_EXCLUSIVE), prefixes[i], elements[i]);
+#define DG_GIVE(k, Type) items.in_plane##k[DG_ITEM(run * DG_RUN + i)].out = DG_OF(result, k);
+                DG_OUTPUTS(DG_GIVE)
             }
         });
         before = runs[0];
         dg_shift(runs);
     }
     __syncthreads();
-    dg_store_tile((dg_out*)out, slots, window);
+#define DG_STORE(k, Type) dg_plane##k::dg_store_tile(out##k, slots##k, window);
+    DG_OUTPUTS(DG_STORE)
 }
