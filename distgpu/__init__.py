@@ -50,7 +50,7 @@ from distgpu.graph import Graph
 from distgpu.halo import Halo
 from distgpu.kernel import Kernel, atomic_add, atomic_max, atomic_min, jit
 from distgpu.rows import IndexHalo, migrate
-from distgpu.scan import cummax, cummin, cumprod, cumsum, linear_scan, logcumsumexp
+from distgpu.scan import associative_scan, cummax, cummin, cumprod, cumsum, linear_scan, logcumsumexp
 
 __version__ = "0.1.0"
 
@@ -72,6 +72,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "associative_scan",
     "atomic_add",
     "atomic_max",
     "atomic_min",
