@@ -228,6 +228,9 @@ class Ordered:
     def __init__(self, device: Device, library: Library, *others: Library) -> None:
         self._stream = library.stream(device)
         self._others = {other.stream(device) for other in others} - {self._stream} if others else ()
+        for stream in self._others and (self._stream, *self._others):
+            if stream.foreign_capture:  # A graph cannot wait for a stream outside it.
+                self._stream, self._others = stream, ()
 
     def __enter__(self) -> Stream:
         stream = self._stream.__enter__()

@@ -18,14 +18,11 @@ from cupy.cuda import driver
 
 from distgpu._errors import Error
 from distgpu.backends._device import Event, Job, Stream
-from distgpu.backends._driver import call, capturing, function
+from distgpu.backends._driver import RELAXED, call, capturing, function
 from distgpu.backends._early_start import start_early
 
 if TYPE_CHECKING:
     from distgpu.backends._cupy import CuPyDevice
-
-_RELAXED = 2
-"""The mode in which a library may still allocate, and load its kernels."""
 
 _MOST_BRANCHES = 32
 """Streams in one capture. Further branches share them, and so run in turn."""
@@ -66,7 +63,7 @@ class Captured:
         self._streams = [self._new_stream()]
         origin, graph, self._executable = c_void_p(self._streams[0].native), c_void_p(), c_void_p()
         with _one_at_a_time, _no_collection(), cupy.cuda.using_allocator(self._pool.malloc):
-            call("StreamBeginCapture", origin, _RELAXED)
+            call("StreamBeginCapture", origin, RELAXED)
             try:
                 self._modules = device.modules.captured = set()
                 self._queue(jobs)

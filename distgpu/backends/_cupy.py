@@ -6,8 +6,8 @@ import ctypes
 import functools
 import threading
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ import cupy
 import numpy as np
 from cupy.cuda import driver, nvrtc, runtime
 
-from distgpu._errors import BadType, CompileError, OutOfMemory
+from distgpu._errors import BadType, CompileError, Error, OutOfMemory
 from distgpu.backends import _device_sharing, _runtime_compiler
 from distgpu.backends._buffer import Buffer, Library
 from distgpu.backends._capture import Captured
@@ -30,7 +30,7 @@ from distgpu.backends._device import (
     Stream,
     Toolchain,
 )
-from distgpu.backends._driver import capturing
+from distgpu.backends._driver import capturing, relaxed
 from distgpu.backends._dtypes import DType, Shape, word_size
 from distgpu.backends._modules import Modules
 
@@ -47,7 +47,7 @@ about 0.15 ms for its turn."""
 
 class _PerThread(threading.local):
     def __init__(self) -> None:
-        self.has_context = False
+        self.has_context = self.aside = False
         self.entered: list[tuple[int, Any]] = []
 
 
@@ -192,6 +192,47 @@ class _Stream(Stream):
         runtime.streamSynchronize(self.native)
 
 
+class _CapturedStream(_Stream):
+    """CuPy's pool is of no use here: it has to call cudaMalloc for a stream that is new to it, which a strict
+    capture forbids, and it would give the graph's scratch to a later call."""
+
+    foreign_capture = True
+
+    def __init__(self, device: CuPyDevice, handle: int, allocate: Callable[[int], tuple[object, int]]):
+        super().__init__(device, handle)
+        self._allocate = allocate
+        self._entered: list[ExitStack] = []
+
+    def _memory(self, nbytes: int) -> Any:
+        owner, address = self._allocate(nbytes)
+        memory = cupy.cuda.UnownedMemory(address, nbytes, owner, self.device.ordinal)
+        return cupy.cuda.MemoryPointer(memory, 0)
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        former, _thread.aside = _thread.aside, True
+        try:
+            with relaxed():
+                yield
+        finally:
+            _thread.aside = former
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            super().__enter__()
+            stack.callback(super().__exit__)
+            stack.enter_context(self.aside())
+            stack.enter_context(cupy.cuda.using_allocator(self._memory))
+            self._entered.append(stack.pop_all())
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._entered.pop().close()
+
+    def synchronize(self) -> None:
+        raise Error("this call waits for the GPU, which a CUDA graph cannot: make it outside the capture")
+
+
 class CuPyDevice(Device):
     backend = BACKEND
     dialect = "cu"
@@ -226,7 +267,7 @@ class CuPyDevice(Device):
 
     def load(self, binary: bytes) -> Callable[[str, str], Packer]:
         with self.stream() as stream:
-            return self.modules.load(binary, stream)
+            return self.modules.load(binary, may_wait=not (_thread.aside or stream.capturing))
 
     def bind(self) -> None:
         runtime.setDevice(self.ordinal)
@@ -234,6 +275,11 @@ class CuPyDevice(Device):
 
     def stream(self) -> Stream:
         return self.foreign_stream(_current_stream(self.ordinal).ptr)
+
+    def captured_stream(self, native: Any, allocate: Callable[[int], tuple[object, int]]) -> Stream:
+        if self.modules.captured is not None:  # The capture is ours, and has its own pool.
+            return self.foreign_stream(native)
+        return _CapturedStream(self, native, allocate)
 
     def new_stream(self) -> Stream:
         with self.stream():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
@@ -77,6 +77,9 @@ class Stream(ABC):
     native: Any
     """What other libraries know it by: a stream handle, a SYCL queue, or None."""
 
+    foreign_capture = False
+    """Whether an array library is recording it for a graph of its own, as torch.cuda.graph does."""
+
     def __enter__(self) -> Self:
         return self
 
@@ -110,6 +113,10 @@ class Stream(ABC):
     def capturing(self) -> bool:
         """Whether its work is being recorded for a graph, and not run."""
         return False
+
+    def aside(self) -> AbstractContextManager[None]:
+        """Within it, this thread may load kernels and upload constants despite a `foreign_capture`."""
+        return nullcontext()
 
     @abstractmethod
     def wait(self, event: Event) -> None:
@@ -230,6 +237,10 @@ class Device(ABC):
     def foreign_stream(self, native: Any) -> Stream:
         """The stream that another library calls `native`."""
         return self.stream()
+
+    def captured_stream(self, native: Any, allocate: Callable[[int], tuple[object, int]]) -> Stream:
+        """The same while that library captures it. `allocate` gives memory that its graph will own."""
+        return self.foreign_stream(native)
 
     @abstractmethod
     def array(self, shape: Shape, dtype: DType) -> Any:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from cupy.cuda import driver, runtime
@@ -12,6 +14,9 @@ from distgpu._errors import Error
 from distgpu.backends._device import Stream
 
 _ACTIVE = 1
+
+RELAXED = 2
+"""The capture mode in which a library may still allocate, and load its kernels."""
 
 
 @functools.cache
@@ -31,3 +36,14 @@ def capturing(stream: Stream) -> bool:
     state = ctypes.c_int()
     failed = function("StreamIsCapturing")(ctypes.c_void_p(stream.native), ctypes.byref(state))
     return not failed and state.value == _ACTIVE
+
+
+@contextmanager
+def relaxed() -> Iterator[None]:
+    """Give this thread that mode, whichever one a capture was begun with."""
+    mode = ctypes.c_int(RELAXED)
+    call("ThreadExchangeStreamCaptureMode", ctypes.byref(mode))
+    try:
+        yield
+    finally:
+        call("ThreadExchangeStreamCaptureMode", ctypes.byref(mode))

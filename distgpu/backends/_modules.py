@@ -14,7 +14,6 @@ from distgpu._errors import BadValue
 from distgpu.backends import _early_start
 from distgpu.backends._arguments import ArgumentBlock
 from distgpu.backends._device import Extent, Function, Packer, Stream
-from distgpu.backends._driver import capturing
 
 _KEPT = 128
 """Dropped modules. Unloading has to wait for the device, so it is done for this many at once."""
@@ -61,9 +60,8 @@ class Modules:
         """During a capture, those that the graph will need."""
         self._dropped: deque[int] = deque()
 
-    def load(self, binary: bytes, stream: Stream) -> Module:
-        """`stream` is the current one."""
-        if len(self._dropped) >= 2 * _KEPT and self.captured is None and not capturing(stream):
+    def load(self, binary: bytes, may_wait: bool) -> Module:
+        if len(self._dropped) >= 2 * _KEPT and self.captured is None and may_wait:
             oldest = [self._dropped.popleft() for _ in range(_KEPT)]
             runtime.deviceSynchronize()
             for handle in oldest:

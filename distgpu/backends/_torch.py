@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from distgpu._errors import BadType, BadValue, OutOfMemory
 from distgpu.backends._arithmetic import Arithmetic
 from distgpu.backends._buffer import Buffer, Library, Ordered
 from distgpu.backends._device import Device, Stream
-from distgpu.backends._dtypes import DType, Shape, as_dtype
+from distgpu.backends._dtypes import BYTE, DType, Shape, as_dtype
 from distgpu.backends._host import HOST
 from distgpu.backends._registry import gpu_module
 
@@ -98,7 +99,11 @@ class _Torch(Library):
         if device.is_host:
             return device.stream()
         # The public torch.cuda.current_stream builds an object, which costs more than a launch.
-        return device.foreign_stream(sys.modules["torch"]._C._cuda_getCurrentRawStream(device.ordinal))
+        torch = sys.modules["torch"]
+        native = torch._C._cuda_getCurrentRawStream(device.ordinal)
+        if native and torch.cuda.is_current_stream_capturing():
+            return device.captured_stream(native, lambda nbytes: self.new(device, (nbytes,), BYTE))
+        return device.foreign_stream(native)
 
     def current(self, device: Device) -> Stream | None:
         stream = device.library.current(device)
@@ -142,6 +147,14 @@ class TorchArithmetic(Arithmetic):
         if isinstance(x, tuple):
             return tuple(map(self._lent, x))
         return x if isinstance(x, np.generic) else self.alias(TORCH.view(x))
+
+
+def beside_capture(arrays: Sequence[Buffer | None]) -> AbstractContextManager[None]:
+    """Lets a call on these arrays be prepared, even inside torch.cuda.graph."""
+    for x in arrays:
+        if x and x.library is TORCH and not x.device.is_host:
+            return x.stream.aside()
+    return nullcontext()
 
 
 def refuse_gradients(buffer: Buffer) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from distgpu._errors import BadType, BadValue, MismatchError
-from distgpu.backends import SEE, Buffer, Event, Stream, see, view
+from distgpu.backends import SEE, Buffer, Event, Stream, beside_capture, see, view
 from distgpu.plan._cache import PlanCache
 from distgpu.plan._call import Call, Prepared, gaps_of
 from distgpu.plan._operation import Claim, Invocation, Mode, Operation, Options, Ranks
@@ -27,6 +27,9 @@ Readers = Sequence[tuple[int, Callable[[Any], Any] | None]]
 
 Staged = tuple[Prepared, Any, Any, Any]
 """With what its `execute` takes, its arrays and results, and its stream if that is the current one."""
+
+_captured: set[Plan] = set()
+"""Another library's graph uses their kernels and tables, and does not tell us when it ends."""
 
 
 def stage(
@@ -61,7 +64,8 @@ def stage(
             if not _is_key(options) and _is_key(plain := operation.plain(options)):
                 return stage(operation, ranks, mode, plain, arrays, numbers, terms)
             prepared, call = None, Call(operation, ranks, mode, options, terms)
-            prepared = operation.prepare(call.read(arrays, values))
+            with beside_capture(call.read(arrays, values).arrays):
+                prepared = operation.prepare(call)
             if prepared.claim.terms is None:
                 return prepared, None, arrays, None
             if mode == "record":
@@ -142,6 +146,8 @@ def run(
                 prepared.execute(bound, stream)
             else:
                 with prepared.ordered() as stream:
+                    if stream.foreign_capture:
+                        _captured.add(prepared.plan)
                     if observers:
                         _observe(prepared, stream)
                     prepared.execute(bound, stream)
