@@ -1,0 +1,100 @@
+"""Both gradients of a real `linear_scan` of plain arrays in one pass, with the operator of linear_gradients.h."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+from distgpu.backends import DType
+from distgpu.kernel import Kernel, element_form
+from distgpu.plan import Call, Prepared
+from distgpu.scan._calling import Scanner
+from distgpu.scan._compound import Compound
+from distgpu.scan._kernels import scan_steps
+from distgpu.scan._linear import linear_operator
+from distgpu.scan._scanning import Scanning
+
+_A, _GRADIENT, _H, _INITIAL, _OF_B, _OF_A = range(6)
+
+
+@functools.cache
+def gradients_operator(dtype: DType) -> Compound:
+    fields = linear_operator(dtype, dtype, dtype).fields
+    defines = {"DG_B_FORM": element_form(dtype), "DG_SEES_ELEMENT": True}
+    return Compound.of("scan/linear_gradients.h", [dtype] * 3, [dtype] * 2, fields, **defines)
+
+
+@functools.cache
+def first_place_kernel(operator: Compound) -> Kernel:
+    """The place where the recurrence began has no `h` before it. `a` starts at the next, `step` further on."""
+    inputs = (
+        f"const uint8_t* {x}, int64_t {x}_row, int64_t {x}_column" for x in ("a", "gradient", "initial")
+    )
+    return Kernel(
+        ", ".join(inputs) + ", int starts, uint8_t* of_b, uint8_t* of_a, "
+        "int64_t inner, int64_t pitch, int64_t step",
+        """
+        const int64_t row = i / inner, column = i % inner, at = row * pitch + column;
+        dg_partial later = dg_identity();
+        if (step) {
+            const dg_in next = {((const DG_IN*)a)[row * a_row + column * a_column], ((DG_OUT*)of_b)[at + step], 0};
+            later = dg_read(next);
+        }
+        const dg_out y = dg_gradients(
+            later, ((const DG_IN*)gradient)[row * gradient_row + column * gradient_column],
+            starts ? ((const dg_scalar*)initial)[row * initial_row + column * initial_column] : 0);
+        ((DG_OUT*)of_b)[at] = y.at0;
+        ((DG_OUT*)of_a)[at] = y.at1;
+        """,
+        name="first_place",
+        preamble="\n".join(f'#include "{header}"' for header in operator.headers),
+        defines=operator.defines,
+    )
+
+
+def _prepare(call: Call) -> Prepared:
+    axis, reverse, _ = call.options
+    scanning, operator = Scanning(call, _H, axis, _OF_B), gradients_operator(call.array(_H).dtype)
+    outputs = [scanning.result(place, operator.result) for place in (_OF_B, _OF_A)]
+    a, gradient, h = map(scanning.operand, (_A, _GRADIENT, _H), ("a", "gradient", "h"))
+    initial, starts = h, call.given[_INITIAL] is not None
+    if starts:
+        others = [at for at in range(len(scanning.shape)) if at != axis]
+        initial = scanning.operand(_INITIAL, "initial", others[: len(call.array(_INITIAL).shape)])
+    if not scanning.size:
+        return scanning.prepared(as_tuple=True)
+
+    strides = a.strides, gradient.strides, h.strides
+    lines = replace(scanning.lines, reverse=not reverse, exclusive=True, inputs=strides)
+    first, step = (lines.length - 1, -1) if reverse else (0, 1)
+    if lines.length == 1:
+        step = 0
+    else:
+        inputs = [a.region, gradient.region, h.region]
+        rest, (*sources, _), targets = lines.cut(range(lines.length - 1), inputs, outputs)
+        _, (*_, multiplied), _ = lines.cut(range(1, lines.length), inputs, [])
+        scanning.steps += scan_steps(scanning.device, operator, rest, [*sources, multiplied], targets)
+    arguments = [
+        value
+        for (region, (row, position, column)), at in ((a, first + step), (gradient, first), (initial, 0))
+        for value in (region[at * position :], row, column)
+    ]
+    arguments += starts, *(out[first * lines.inner :] for out in outputs), lines.inner, lines.pitch
+    kernel = first_place_kernel(operator)
+    scanning.steps.append(kernel._step(scanning.device, lines.count, *arguments, step * lines.inner))
+    return scanning.prepared(as_tuple=True)
+
+
+_SCANNER = Scanner("linear_scan's gradients", _prepare)
+
+
+def recurrence_gradients(
+    a: Any, gradient: Any, h: Any, initial: Any, axis: int, reverse: bool, out: tuple[Any, Any]
+) -> Any:
+    """The gradients of `b` and of the broadcast `a`, from that of `h = linear_scan(a, b, axis, ...)`.
+
+    All have one dtype, but for `initial`. That is None, or has the dtype that is carried, and no axis or all
+    of the others.
+    """
+    return _SCANNER((a, gradient, h, initial), out, (axis, reverse))
