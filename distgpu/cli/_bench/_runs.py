@@ -15,7 +15,7 @@ from distgpu.cli._output import Figures, counted
 from distgpu.comm import Communicator, describe
 
 _VERSION = 1
-_PEERS = ("numpy", "mpi4py", "cupy", "torch", "gsplat", "dpctl", "numba")
+_PEERS = ("numpy", "mpi4py", "cupy", "torch", "gsplat", "dpctl", "numba", "accelerated_scan")
 _SETTING = {
     "backend": str,
     "device": str,
