@@ -45,8 +45,8 @@ def test_a_quick_run_makes_a_page(comm, capsys, tmp_path, monkeypatch, suite):
     monkeypatch.setattr("distgpu.cli._bench._timing._BUDGET", 0)
     run = figures(comm, capsys, "bench", suite, "--quick")
     assert (run["ranks"], run["backend"], list(run["suites"])) == (1, comm.backend, [suite])
-    # The strategy's suite needs torch, and the node's several ranks on GPUs.
-    assert run["suites"][suite] or suite in ("strategy", "node")
+    # Two suites need torch, and the node's several ranks on GPUs.
+    assert run["suites"][suite] or suite in ("strategy", "gradients", "node")
     save(tmp_path, run=run)
     text = page(read_runs([tmp_path / "speed/run.json"]), SUITES, ())
     assert all(f"| {row['case']} |" in text for row in run["suites"][suite])

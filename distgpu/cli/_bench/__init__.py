@@ -34,6 +34,7 @@ SUITES = (
     "halo",
     "graph",
     "scan",
+    "gradients",
     "random",
     "axes",
     "fhe",
