@@ -1,4 +1,4 @@
-"""Both gradients of a real `linear_scan` of plain arrays in one pass, with the operator of linear_gradients.h."""
+"""Both gradients of a real `linear_scan` of plain arrays, in one pass: see linear_gradients.h."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def gradients_operator(dtype: DType) -> Compound:
 
 @functools.cache
 def first_place_kernel(operator: Compound) -> Kernel:
-    """The place where the recurrence began has no `h` before it. `a` starts at the next, `step` further on."""
+    """For the recurrence's first place, which has no `h` before it. `a` is at the next, `step` on."""
     inputs = (
         f"const uint8_t* {x}, int64_t {x}_row, int64_t {x}_column" for x in ("a", "gradient", "initial")
     )
@@ -38,7 +38,8 @@ def first_place_kernel(operator: Compound) -> Kernel:
         const int64_t row = i / inner, column = i % inner, at = row * pitch + column;
         dg_partial later = dg_identity();
         if (step) {
-            const dg_in next = {((const DG_IN*)a)[row * a_row + column * a_column], ((DG_OUT*)of_b)[at + step], 0};
+            const DG_IN factor = ((const DG_IN*)a)[row * a_row + column * a_column];
+            const dg_in next = {factor, ((DG_OUT*)of_b)[at + step], 0};
             later = dg_read(next);
         }
         const dg_out y = dg_gradients(

@@ -190,6 +190,7 @@ def test_both_passes_replay_in_a_cuda_graph(comm, length):
     def values(seed):
         return [draws(seed + at)(*shape) / 100 for at, shape in enumerate([(3, length), (3, length), (3,)])]
 
+    mixture_and_gradients(mixture, leaves(comm, *values(0)))
     inputs = leaves(comm, *values(0))
     graph, results = captured(lambda: mixture_and_gradients(mixture, inputs))
     for seed in (3, 6):
