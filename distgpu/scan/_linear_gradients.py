@@ -13,6 +13,7 @@ from distgpu.scan._calling import Scanner
 from distgpu.scan._compound import Compound
 from distgpu.scan._kernels import scan_steps
 from distgpu.scan._linear import linear_operator
+from distgpu.scan._lines import Lines
 from distgpu.scan._scanning import Scanning
 
 _A, _GRADIENT, _H, _INITIAL, _OF_B, _OF_A = range(6)
@@ -54,6 +55,16 @@ def first_place_kernel(operator: Compound) -> Kernel:
     )
 
 
+def _parts(lines: Lines, reverse: bool) -> list[tuple[int, int, int, int]]:
+    """Each is (first row, rows, first position, length). `h` is read one place back, which for one row lies
+    outside the array. The others stay whole, since a GPU then moves them in aligned vectors. Their first
+    place gets a neighbouring row's `h`, and is written again."""
+    rest, length = lines.outer - 1, lines.length
+    if reverse:
+        return [(0, rest, 0, length), (rest, 1, 0, length - 1)]
+    return [(1, rest, 0, length), (0, 1, 1, length - 1)]
+
+
 def _prepare(call: Call) -> Prepared:
     axis, reverse, _ = call.options
     scanning, operator = Scanning(call, _H, axis, _OF_B), gradients_operator(call.array(_H).dtype)
@@ -66,16 +77,17 @@ def _prepare(call: Call) -> Prepared:
     if not scanning.size:
         return scanning.prepared(as_tuple=True)
 
-    strides = a.strides, gradient.strides, h.strides
-    lines = replace(scanning.lines, reverse=not reverse, exclusive=True, inputs=strides)
+    lines = replace(scanning.lines, reverse=not reverse, exclusive=True)
     first, step = (lines.length - 1, -1) if reverse else (0, 1)
-    if lines.length == 1:
-        step = 0
-    else:
-        inputs = [a.region, gradient.region, h.region]
-        rest, (*sources, _), targets = lines.cut(range(lines.length - 1), inputs, outputs)
-        _, (*_, multiplied), _ = lines.cut(range(1, lines.length), inputs, [])
-        scanning.steps += scan_steps(scanning.device, operator, rest, [*sources, multiplied], targets)
+    step *= lines.length > 1
+    for row, rows, start, length in _parts(lines, reverse) if step else ():
+        x = [
+            region[row * strides.row + (start - lag) * strides.position :]
+            for (region, strides), lag in ((a, 0), (gradient, 0), (h, step))
+        ]
+        out = [region[row * lines.pitch + start * lines.inner :] for region in outputs]
+        part = replace(lines, outer=rows, length=length, inputs=(a.strides, gradient.strides, h.strides))
+        scanning.steps += scan_steps(scanning.device, operator, part, x, out)
     arguments = [
         value
         for (region, (row, position, column)), at in ((a, first + step), (gradient, first), (initial, 0))
