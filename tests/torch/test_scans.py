@@ -201,6 +201,14 @@ def test_both_passes_replay_in_a_cuda_graph(comm, length):
         assert_close([x.cpu() for x in results], expected)
 
 
+@pytest.mark.gpu
+@pytest.mark.mpi(min_size=2)
+def test_several_ranks_refuse_a_capture(comm):
+    x = torch.ones(3, device=place(comm))
+    with pytest.raises(dg.Error, match="call it outside"):
+        captured(lambda: cumsum(x + 1, comm=comm))
+
+
 X = torch.ones(2, 3)
 MISTAKES = {
     "x must be a Tensor": (cumsum, {"x": [1.0]}),

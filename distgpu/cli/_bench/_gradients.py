@@ -22,12 +22,12 @@ def run(comm: Communicator, quick: bool) -> Iterator[Row]:
     if torch is None:
         return
     on_gpu = cupy_of(comm) is not None and torch.cuda.is_available()
-    bits = 16 if quick else 27 if on_gpu else 24
+    bits = 16 if quick else 27 if on_gpu else 22
     shapes = {f"2^{bits} in rows of 16,384": (1 << bits - 14, 1 << 14)}
     if not quick:
         shapes |= {f"2^{bits} in rows of 1,024": (1 << bits - 10, 1024), "8 rows of 128": (8, 128)}
     for case, (rows, length) in shapes.items():
-        shape, place = (1, rows, length // comm.size), f"cuda:{comm.device}" if on_gpu else "cpu"
+        shape, place = (rows, 1, length // comm.size), f"cuda:{comm.device}" if on_gpu else "cpu"
         a, b, gradient = (torch.rand(shape, device=place) for _ in range(3))
         count = 100 if rows * length < 1 << 16 else 10 if on_gpu else 1
         timed = functools.partial(measure_each, comm, count=count)
