@@ -35,10 +35,10 @@ def parts_of(number: Any) -> tuple[Any, Any]:
 
 
 class Scanner:
-    """`prepare` finds the inputs and then the outputs among the call's arrays, and one option more at the end."""
+    """`prepare` gets the inputs and then the outputs as the call's arrays, and one more option, last."""
 
     def __init__(self, name: str, prepare: Callable[[Call], Prepared]) -> None:
-        self._local = Operation(name, prepare, _PLANS, distributed=True)
+        self._local = Operation(name, prepare, _PLANS)
         self._distributed = Operation(name, prepare, distributed=True)
 
     def __call__(

@@ -104,6 +104,6 @@ def users_operator(dtypes: tuple[DType, ...], combine: str, identity: str) -> Co
     operator = Compound.of("scan/combine.h", dtypes, dtypes, [member for member, _ in fields], **defines)
     if (size := operator.partial.itemsize) > MOST_BYTES:
         raise BadValue(
-            f"one element of each array takes {size} bytes, at 4 or more for each, and the limit is {MOST_BYTES}"
+            f"an operand takes {size} bytes, at 4 or more for each array, and the limit is {MOST_BYTES}"
         )
     return operator

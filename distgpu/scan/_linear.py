@@ -11,7 +11,7 @@ from distgpu._arguments import as_flag
 from distgpu._errors import BadType, BadValue
 from distgpu.array import DistArray
 from distgpu.backends import DType, number_kind
-from distgpu.kernel import Kernel, element_form, element_type, include_lines, supported
+from distgpu.kernel import Kernel, computable, element_form, element_type, include_lines, supported
 from distgpu.plan import Call, Prepared, Region, Varying, recordable, scratch
 from distgpu.scan._calling import Scanner, is_number, parts_of
 from distgpu.scan._combine import carried
@@ -35,9 +35,10 @@ def linear_operator(a: DType, b: DType, result: DType, delayed: bool = False) ->
 
 @functools.cache
 def initial_kernel(operator: Compound, dtype: DType) -> Kernel:
+    element = element_type(dtype)
     return Kernel(
         "const uint8_t* h, int64_t inner, int64_t row, int64_t column, uint8_t* carry",
-        f"const {element_type(dtype)} x = ((const {element_type(dtype)}*)h)[i / inner * row + i % inner * column];\n"
+        f"const {element} x = ((const {element}*)h)[i / inner * row + i % inner * column];\n"
         f"((dg_partial*)carry)[i] = dg_state(DG_WIDEN({element_form(dtype)}, x));",
         name="initial",
         preamble=include_lines(*operator.headers),
@@ -71,38 +72,40 @@ def _result_dtype(a: DType | type, b: DType | type, initial: DType | type) -> DT
     return result
 
 
-def _prepare(call: Call) -> Prepared:
-    *kinds, axis, reverse, reproducible, delayed, _ = call.options
-    arrays = [place for place in (_A, _B) if kinds[place] is None]
-    if not arrays:
+def _largest(call: Call, places: list[int]) -> int:
+    """The array to which the other broadcasts, and of equal ones a DistArray. Without any such, `b`."""
+    if not places:
         raise BadType("a and b are both numbers: one must be an array, which has the axis")
-    types = [call.array(place).dtype if kind is None else kind for place, kind in enumerate(kinds)]
-    result = _result_dtype(*(float if isinstance(x, str) else x for x in types))
-    shapes = [shape_at(call, place) for place in arrays]
-    like = max(
-        reversed(arrays), key=lambda at: (isinstance(call.given[at], DistArray), len(shape_at(call, at)))
-    )
-    if (
-        shapes[0] != shapes[-1]
-        and len(shapes[0]) == len(shapes[-1])
-        and isinstance(call.given[_A], type(call.given[_B]))
-    ):
-        like = _A if all(n in (1, m) for m, n in zip(*shapes, strict=True)) else _B
+
+    def rank(place: int) -> tuple[bool, bool, int]:
+        own, others = shape_at(call, place), [shape_at(call, other) for other in places]
+        holds = all(
+            len(other) <= len(own) and all(n in (1, m) for n, m in zip(other[::-1], own[::-1], strict=False))
+            for other in others
+        )
+        return holds, holds and isinstance(call.given[place], DistArray), place
+
+    return max(places, key=rank)
+
+
+def _prepare(call: Call) -> Prepared:
+    *kinds, from_zero, axis, reverse, reproducible, delayed, _ = call.options
+    like = _largest(call, [place for place in (_A, _B) if kinds[place] is None])
+    result = _result_dtype(*(call.array(at).dtype if kind is None else kind for at, kind in enumerate(kinds)))
     if not (ndim := len(shape_at(call, like))) or axis is None:
         raise BadValue("it runs along one axis: pass arrays that have one, and an integer for axis")
-    axis = checked_axis(axis, ndim)
-    scanning = Scanning(call, like, axis, _OUT)
+    scanning = Scanning(call, like, checked_axis(axis, ndim), _OUT)
     out = scanning.result(_OUT, result)
 
     def operand(place: int, name: str, axes: list[int] | None = None) -> Operand:
-        return (
-            scanning.operand(place, name, axes) if kinds[place] is None else scanning.number(carried(result))
-        )
+        if kinds[place] is None:
+            return scanning.operand(place, name, axes)
+        return scanning.number(carried(result))
 
     a, b, carry = operand(_A, "a"), operand(_B, "b"), None
     operator = linear_operator(supported(a.region.dtype), supported(b.region.dtype), result, delayed)
-    if not isinstance(kinds[_INITIAL], str):
-        others = [at for at in range(ndim) if at != axis]
+    if not from_zero:
+        others = [at for at in range(ndim) if at != scanning.axis]
         shape = shape_at(call, _INITIAL) if kinds[_INITIAL] is None else ()
         if len(shape) >= ndim:
             without = tuple(scanning.shape[at] for at in others)
@@ -110,23 +113,19 @@ def _prepare(call: Call) -> Prepared:
         carry = _carry(scanning, operator, operand(_INITIAL, "initial", others[len(others) - len(shape) :]))
     flags = {"reverse": as_flag(reverse, "reverse"), "reproducible": as_flag(reproducible, "reproducible")}
     scanning.scan(operator, [a, b], [out], exclusive=delayed, initial=carry, **flags)
-    return scanning.prepared(
-        **flags,
-        delayed=delayed,
-        numbers=[kind is not None for kind in kinds],
-        starts_at_zero=isinstance(kinds[_INITIAL], str),
-    )
+    facts = {"which are numbers": [kind is not None for kind in kinds], "whether initial is 0": from_zero}
+    return scanning.prepared(False, **flags, **facts, delayed=delayed)
 
 
 _SCANNER = Scanner("linear_scan", _prepare)
 
 
-def _kind(x: Any) -> Any:
-    """None for an array, or else a number's dtype or Python type."""
-    if not is_number(x):
+def _kind(x: Any, record: bool) -> Any:
+    """None for an array, or else a number's dtype or Python type. A graph reads a 0-d array in each run."""
+    if not is_number(x) or (record and isinstance(x, np.ndarray)):
         return None
     if isinstance(x, np.generic | np.ndarray):
-        return x.dtype
+        return x.dtype if computable(x.dtype) else None
     return complex if isinstance(x, complex) else float
 
 
@@ -146,18 +145,15 @@ def recurrence(
 
     So the gradient with respect to `b` is `recurrence(conj(a), gradient, reverse=not reverse, delayed=True)`.
     """
-    given = a, b, initial
-    kinds = [_kind(x) for x in given]
-    arrays = tuple(x if kind is None else None for x, kind in zip(given, kinds, strict=True))
-    if kinds[_INITIAL] is float and not isinstance(initial, Varying) and initial == 0:
-        kinds[_INITIAL] = "zero"
-    numbers = [
-        part
-        for x, kind in zip(given, kinds, strict=True)
-        if isinstance(kind, type) or (isinstance(kind, np.dtype) and number_kind(kind) in "biufc")
-        for part in parts_of(x)
-    ]
-    return _SCANNER(arrays, (out,), (*kinds, axis, reverse, reproducible, delayed), numbers, record)
+    kinds, arrays, numbers = [], [], list[Any]()
+    for x in (a, b, initial):
+        kinds.append(kind := _kind(x, record))
+        arrays.append(x if kind is None else None)
+        numbers += () if kind is None else parts_of(x)
+    if from_zero := kinds[_INITIAL] is float and not isinstance(initial, Varying) and initial == 0:
+        del numbers[-2:]
+    options = (*kinds, from_zero, axis, reverse, reproducible, delayed)
+    return _SCANNER(tuple(arrays), (out,), options, numbers, record)
 
 
 @recordable(lambda state, **arguments: recurrence(**arguments, record=True))

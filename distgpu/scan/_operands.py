@@ -104,6 +104,5 @@ def folded(shape: Shape, strides: Shape, axis: int | None) -> tuple[Shape, Strid
 
 @functools.cache
 def number_kernel(dtype: DType) -> Kernel:
-    value = f"const {c_name(dtype)} z = {{re, im}}; x[i] = z;" if dtype.kind == "c" else "x[i] = re;"
-    part = "float" if dtype.itemsize == (8 if dtype.kind == "c" else 4) else "double"
-    return Kernel(f"{part} re, {part} im, {c_name(dtype)}* x", value, name="number")
+    value = "x[i].re = re, x[i].im = im;" if dtype.kind == "c" else "x[i] = re;"
+    return Kernel(f"double re, double im, {c_name(dtype)}* x", value, name="number")

@@ -190,20 +190,15 @@ class Scanning:
         elif isinstance(given, DistArray):
             raise BadType(f"{name} is a DistArray, and the scanned array is not: distribute both or neither")
 
-        block, strides = self._block, [0] * len(self._block)
-        if self._flat and len(cells.shape) != len(block):
-            block, strides = (cells.shape, list(cells.strides)) if cells.shape else ((self.size,), [0])
-        else:
-            for at, length, stride in zip(
-                range(1) if self._flat and len(block) == 1 else axes, cells.shape, cells.strides, strict=False
-            ):
-                strides[self._order.index(at)] = stride * (length > 1)
-        dense, steps = folded(block, tuple(strides), self._axis)
-        if not self.size or (steps != Strides(0, 0, 0) and math.prod(dense) == self.size):
-            steps = self.lines.dense
+        block, strides = cells.shape, cells.strides
+        if not self._flat:
+            steps = {at: step for at, n, step in zip(axes, block, strides, strict=True) if n > 1}
+            block, strides = self._block, tuple(steps.get(at, 0) for at in self._order)
+        dense, found = folded(block, strides, self._axis)
         if not self.size:
-            return Operand(cells.region, steps)
-        lies = x.restride(dense, tuple(strides), cells.region.offset - own.region.offset)
+            return self.dense(cells.region)
+        found = self.lines.dense if math.prod(dense) == self.size else found
+        lies = x.restride(dense, strides, cells.region.offset - own.region.offset)
         usable = lies.contiguous
         if cells.region.slot is own.region.slot:
             same = (
@@ -212,12 +207,12 @@ class Scanning:
             )
             usable = usable and lies.plain and all(same)
         if usable:
-            return Operand(replace(cells.region, size=lies.size), steps)
+            return Operand(replace(cells.region, size=lies.size), found)
         copy, room = new_cells(dense, x.dtype).region, self._room
         if alone and room and not clashes and (room.size, room.nbytes) == (copy.size, copy.nbytes):
             copy = room.view(copy.dtype)
-        self.steps.append(Rearrange(dense, (copy, None), (cells.region, tuple(strides))))
-        return Operand(copy, steps)
+        self.steps.append(Rearrange(dense, (copy, None), (cells.region, strides)))
+        return Operand(copy, found)
 
     def _share(self, own: Cells, given: Any, name: str, axes: Sequence[int]) -> Cells:
         """The cells of an operand that go with this rank's lines."""
@@ -233,7 +228,7 @@ class Scanning:
             self.steps += steps
         elif given.cuts != layout.cuts:
             raise BadValue(
-                f"{name} is cut into {given.cuts}, and the scanned array into {layout.cuts}: make it with like="
+                f"{name} is cut into {given.cuts}, and the input into {layout.cuts}: make it with like="
             )
         if not (self._regroups and layout is self._blocks):
             return own
@@ -242,7 +237,7 @@ class Scanning:
         return piece
 
     def number(self, dtype: DType) -> Operand:
-        """A float or complex of 32 or 64 bits, whose real and imaginary part are the run's next two scalars."""
+        """A float or complex of 32 or 64 bits, whose two parts are the run's next two scalars."""
         self._scalars += (parts := [scalar(), scalar()])
         region = scratch(1, dtype)
         self.steps.append(number_kernel(dtype)._step(self.device, 1, *parts, region))
@@ -263,7 +258,7 @@ class Scanning:
         reproducible: bool = False,
         initial: Region | None = None,
     ) -> None:
-        """An output may be a dense input of its width. `initial` has a partial that comes before each line."""
+        """An output may be a dense input of its width. `initial` has a partial to precede each line."""
         x, strides = zip(*inputs, strict=True)
         lines = replace(self.lines, reverse=reverse, exclusive=exclusive, inputs=strides)
         owners = self._owners()[:: -1 if reverse else 1]

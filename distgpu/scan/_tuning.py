@@ -139,7 +139,7 @@ def planes(operator: Operator, lines: Lines) -> list[tuple[DType, DType]]:
 
 
 def _for_several(slots: list[int], partial: int) -> tuple[int, int, int]:
-    """The elements of a tile, its threads, and the resident blocks: the most at which none spills registers."""
+    """The elements of a tile, its threads, and the most resident blocks at which no register spills."""
     # A thread with few items has much padding, and a wide partial needs room of its own.
     room = _TILE_BYTES if sum(slots) <= 16 and partial <= 32 else _TILE_BYTES * 3 // 4
     size = max(ceiling(room // sum(slots) + 1) // 2, 256)

@@ -12,8 +12,8 @@ static void dg_scan_across(const dg_group* g, dg_planes* planes, int64_t row, in
         dg_sources x = dg_sources_at(g, row, index, g->column);
         /* An input that the lines share is repeated. The processor does not foresee the jump to the next row of a strip. */
 #define DG_READY(k, Type)                                                                                     \
-        Type repeated##k[DG_SEVERAL ? DG_STRIP : 1];                                                          \
-        if (DG_SEVERAL && !g->strides[k].column) {                                                            \
+        Type repeated##k[DG_STRIP];                                                                           \
+        if (!g->strides[k].column) {                                                                          \
             for (int64_t i = 0; i < columns; i++) repeated##k[i] = *x.at##k;                                  \
             x.at##k = repeated##k;                                                                            \
         } else if (columns < g->inner && index + 2 < g->length) {                                             \

@@ -73,10 +73,10 @@ DG_FN dg_partial dg_combine(dg_partial left, dg_partial right) {
     const dg_scalar a = right.fraction * DG_MATH(dg_pow2)(DG_OWN_SHARE(right.exponent));
     const dg_scalar h = dg_scaled(left.b, DG_REST(right.exponent)), b = DG_MATH(fma)(a, h, right.b);
     const dg_scalar product = left.fraction * right.fraction;
-    const bool restarts = right.fraction == 0, carries = DG_MATH(fabs)(product) >= 2;
-    const dg_scalar fraction = product * (carries ? 0.5f : 1.0f);
-    dg_partial p = {restarts | (left.fraction == 0) ? 0 : fraction, restarts | (h == 0) ? right.b : b,
-                    dg_bounded(left.exponent + right.exponent + (carries ? 1 : 0))};
+    const int32_t carry = dg_bits(product) >> (DG_FLOAT_BITS - 2) & 1; /* from 2 on */
+    const dg_scalar fraction = left.fraction == 0 ? 0 : product * DG_MATH(dg_pow2)(-carry), sum = h == 0 ? right.b : b;
+    dg_partial p = {right.fraction == 0 ? 0 : fraction, right.fraction == 0 ? right.b : sum,
+                    dg_bounded(left.exponent + right.exponent + carry)};
     return p;
 }
 DG_FN dg_partial dg_identity(void) { dg_partial p = {1, 0, 0}; return p; }

@@ -1,11 +1,18 @@
 /* Part of sweep.c: lines for which a plain loop beats the tiles of along.h. */
 
-#define DG_TAKE_ALONG(k, Type) DG_OF(element, k) = x.at##k[i * (DG_SEVERAL ? DG_STEP(k) : g->step)];
+#define DG_TAKE_ALONG(k, Type) DG_OF(element, k) = x.at##k[i * DG_STEP(k)];
 DG_FN dg_in dg_take_along(const dg_group* g, dg_sources x, int64_t i) { dg_in element; DG_INPUTS(DG_TAKE_ALONG) return element; }
 
 #if DG_FLOAT_BITS || DG_ROUNDS
 /* A line of less than half a run would be mostly padding. */
 #define DG_IS_SERIAL(length, flags) ((length) < DG_RUN / 2 && !((flags) & DG_TOTALS))
+
+/* Unrolled, a costly operator would spend a third of its compilation here. */
+#if DG_SEVERAL
+#define DG_EACH_IN_TURN _Pragma("GCC unroll 1")
+#else
+#define DG_EACH_IN_TURN
+#endif
 
 static void dg_scan_serially(const dg_group* g) {
     const bool exclusive = g->flags & DG_EXCLUSIVE;
@@ -14,7 +21,7 @@ static void dg_scan_serially(const dg_group* g) {
         prefixes[0] = dg_to_near(dg_before(g, row, column));
         const dg_sources x = dg_sources_at(g, row, 0, column);
         const dg_targets out = dg_targets_at(g, row, 0, column);
-        for (int64_t i = 0; i < g->length; i++) {
+        DG_EACH_IN_TURN for (int64_t i = 0; i < g->length; i++) {
             const dg_in element = dg_take_along(g, x, i);
             dg_near node = dg_leaf(element, false);
             for (int size = 1; i & size; size *= 2) node = dg_near_combine(nodes[i - size], node, false);

@@ -1,10 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 
 from distgpu.kernel._operators import operator_for
 from distgpu.kernel._program import Program
 from distgpu.kernel._tree import recipe_kernel
 from distgpu.scan import _single_pass, _sweeps
-from distgpu.scan._lines import Lines
+from distgpu.scan._combine import start, statements, users_operator
+from distgpu.scan._compound import Segmented
+from distgpu.scan._linear import initial_kernel, linear_operator
+from distgpu.scan._lines import Lines, Strides
+from distgpu.scan._operands import number_kernel
 from distgpu.scan._tuning import gpu_block
 
 CASES = [
@@ -17,13 +23,38 @@ CASES = [
 ]
 
 
+F2, F4, C8, U1 = map(np.dtype, ("f2", "f4", "c8", "u1"))
+
+
+def _turn(left, right):
+    if right[1]:
+        return right
+    return left[0] * np.exp(right[0]), left[1]
+
+
+USERS = users_operator((C8, U1), statements(_turn, (C8, U1), ()), start((1, 0), (C8, U1)))
+
+
+def _several():
+    rows, columns = (Lines.along((8192, 16384), axis, reverse=True, exclusive=True) for axis in (1, 0))
+    yield linear_operator(F4, F2, F4, delayed=True), rows, False
+    yield linear_operator(C8, F4, C8), replace(columns, inputs=(Strides(0, 0, 1), columns.dense)), True
+    ids = (columns.dense, columns.dense, Strides(0, 1, 0))
+    yield Segmented.of(USERS, np.dtype("i8"), exclusive=True), replace(columns, inputs=ids), False
+    yield Segmented.of(operator_for("sum", F4), U1, exclusive=False), Lines.along((1 << 22, 32), 1), False
+
+
 def programs():
-    for name, dtype, lines, totals in CASES:
-        operator = operator_for(name, np.dtype(dtype))
+    built_in = [(operator_for(name, np.dtype(dtype)), *rest) for name, dtype, *rest in CASES]
+    for operator, lines, totals in [*built_in, *_several()]:
         block = gpu_block(operator, lines)
         tile = _single_pass.program(operator, lines, block, totals)
         sweep = _sweeps.program(operator)
         yield Program(
-            name, lambda dialect, tile=tile, sweep=sweep: (tile if dialect == "cu" else sweep).source(dialect)
+            operator.name.replace("/", "_"),
+            lambda dialect, tile=tile, sweep=sweep: (tile if dialect == "cu" else sweep).source(dialect),
         )
     yield recipe_kernel(operator_for("prod", np.dtype("c16")))._program(1)
+    yield recipe_kernel(USERS)._program(1)
+    yield initial_kernel(linear_operator(C8, F4, C8), F2)._program(1)
+    yield number_kernel(C8)._program(1)
