@@ -35,6 +35,7 @@ SUITES = (
     "graph",
     "scan",
     "gradients",
+    "recurrences",
     "random",
     "axes",
     "fhe",
