@@ -367,6 +367,8 @@ class DistArray(Operators):
             wanted = layout.whole if comm.rank in receivers else (range(0),) * self.ndim
             whole = HOST.empty(lengths(wanted), self.dtype)
             block = cells if cells.device.is_host else copy_to(HOST, cells)
+            cells.stream.synchronize()  # An empty block has not waited yet.
+            cells.device.check()
             sends = [(rank, layout.box) for rank in receivers]
             move = Move(comm, block, layout.box, sends, whole, wanted, layout.owners(wanted))
         move.run()

@@ -115,7 +115,9 @@ def to_numpy(x: Any) -> np.ndarray[Any, Any]:
 
     A NumPy array is returned as it is, and other host memory is aliased. Not collective.
     """
-    return x if type(x) is np.ndarray else on_host(view(x))
+    array = x if type(x) is np.ndarray else on_host(view(x))
+    HOST.check()
+    return array
 
 
 def on_host(buffer: Buffer) -> np.ndarray[Any, Any]:

@@ -203,6 +203,10 @@ class Device(ABC):
         """Source to compile after an entry point's own, if `load` needs any."""
         return ""
 
+    def check(self) -> None:
+        for check in self.checks:
+            check()
+
     def bind(self) -> None:  # noqa: B027
         """Make this the process's current device."""
 

@@ -55,6 +55,5 @@ def copy_to(device: Device, source: Buffer) -> Buffer:
         with ordered(source if device.is_host else result) as stream:
             stream.copy(result.address, packed.address, result.nbytes)
             stream.synchronize()
-        for check in source.device.checks:
-            check()
+        source.device.check()
     return result

@@ -153,6 +153,7 @@ class Communicator(Collectives, Unpicklable):
         self._device.synchronize()
         if self._peers.node is not None:
             self._peers.node.check()
+        self._device.check()
 
     def print(self, *values: Any, root: int | None = 0, **options: Any) -> None:
         """Python's `print`, flushed, on rank `root` only. A 0-d device array prints as a number.

@@ -150,8 +150,7 @@ def _read(stream: Stream, integers: Buffer) -> list[int]:
     found = np.empty(integers.size, INDEX)
     stream.copy(HOST.address(found), integers.address, found.nbytes)
     stream.synchronize()
-    for check in stream.device.checks:
-        check()
+    stream.device.check()
     return found.tolist()
 
 

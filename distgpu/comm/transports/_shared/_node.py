@@ -43,7 +43,8 @@ class Node:
     def start_spinning(self, room: int) -> None:
         self.device.waiting_room = min(self.device.waiting_room or room, room)
         self.spins, _watched[self.block] = True, self
-        self.device.checks = (_check_all,)
+        if _check_all not in self.device.checks:
+            self.device.checks = (_check_all, *self.device.checks)
         _start_lookout()
 
     def arguments(self, awaited: int = AWAITED) -> tuple[int, ...]:
