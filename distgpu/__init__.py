@@ -50,7 +50,16 @@ from distgpu.graph import Graph
 from distgpu.halo import Halo
 from distgpu.kernel import Kernel, atomic_add, atomic_max, atomic_min, jit
 from distgpu.rows import IndexHalo, migrate
-from distgpu.scan import associative_scan, cummax, cummin, cumprod, cumsum, linear_scan, logcumsumexp
+from distgpu.scan import (
+    associative_scan,
+    cummax,
+    cummin,
+    cumprod,
+    cumsum,
+    linear_scan,
+    logcumsumexp,
+    solve_tridiagonal,
+)
 
 __version__ = "0.1.0"
 
@@ -107,6 +116,7 @@ __all__ = [
     "reduce",
     "save",
     "std",
+    "solve_tridiagonal",
     "sum",
     "to_numpy",
     "var",

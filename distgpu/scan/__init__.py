@@ -8,4 +8,5 @@ from distgpu.scan._linear_gradients import recurrence_gradients
 from distgpu.scan._lines import Lines
 from distgpu.scan._request import Scan
 from distgpu.scan._single_pass import program
+from distgpu.scan._tridiagonal import solve_tridiagonal
 from distgpu.scan._tuning import gpu_block

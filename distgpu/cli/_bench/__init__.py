@@ -36,6 +36,7 @@ SUITES = (
     "scan",
     "gradients",
     "recurrences",
+    "tridiagonal",
     "random",
     "axes",
     "fhe",
