@@ -77,7 +77,9 @@ DG_FN bool dg_close_ring(dg_partial line, dg_value* last, dg_value* first) {
     const dg_value q = DG_GET(line, q), u = DG_GET(line, u), pv = dg_times(p, v);
     const dg_value not_q = dg_add_product(one, dg_minus(one), q), not_u = dg_add_product(one, dg_minus(one), u);
     const dg_value determinant = dg_add_product(dg_minus(pv), not_q, not_u);
-    const bool regular = dg_size(determinant) > DG_LEAST_PIVOT / 2 * ((1 + dg_size(q)) * (1 + dg_size(u)) + dg_size(pv));
+    /* The terms are large if the line is nearly singular without its corners, and they then cancel. */
+    const dg_scalar terms = (1 + dg_size(q)) * (1 + dg_size(u)) + dg_size(pv);
+    const bool regular = dg_size(determinant) > DG_LEAST_PIVOT / 2 * terms && terms < DG_MOST_PIVOT;
     const dg_value w = dg_either(regular, dg_over(determinant), dg_spoilt());
     *first = dg_times(w, dg_add_product(dg_times(not_u, f), p, g));
     *last = dg_times(w, dg_add_product(dg_times(not_q, g), v, f));

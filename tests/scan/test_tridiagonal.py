@@ -16,7 +16,7 @@ FORMS = ["full", "line", "number"]
 def along(x, shape, axis):
     """With the lines along the last axis."""
     if np.ndim(x) == len(shape):
-        return np.moveaxis(x, axis, -1)
+        return np.moveaxis(np.broadcast_to(x, shape), axis, -1)
     return np.broadcast_to(x, np.moveaxis(np.empty(shape), axis, -1).shape)
 
 
@@ -162,6 +162,14 @@ def test_singular_shared_coefficients_are_raised_by_gather(comm, periodic):
     with pytest.raises(ValueError, match="zero pivot"):
         x.gather()
     assert np.isnan(x.gather(root=None)).all()
+
+
+def test_a_regular_ring_that_would_lose_its_digits_is_refused(comm):
+    """Without its corners it is nearly singular."""
+    x = dg.solve_tridiagonal(1, 2 * np.cos(np.pi / 5) + 1e-6, 1, comm.ones(4, "f8"), periodic=True)
+    with pytest.raises(ValueError, match="zero pivot"):
+        comm.synchronize()
+    assert np.isnan(dg.to_numpy(x)).all()
 
 
 def test_to_numpy_raises_a_zero_pivot_once(comm):
