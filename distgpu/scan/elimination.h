@@ -36,8 +36,8 @@ DG_FN dg_partial dg_identity(void) {
 }
 
 DG_FN dg_partial dg_read(dg_in x) {
-    const dg_value m = dg_over(DG_INPUT(x, 1)), f = DG_OF_RHS(dg_times(m, DG_INPUT(x, 3)));
-    const dg_value p = dg_times(dg_minus(m), DG_INPUT(x, 0)), q = dg_times(dg_minus(m), DG_INPUT(x, 2));
+    const dg_value m = dg_over(DG_TERM(x, 1)), f = DG_OF_RHS(dg_times(m, DG_TERM(x, 3)));
+    const dg_value p = dg_times(dg_minus(m), DG_TERM(x, 0)), q = dg_times(dg_minus(m), DG_TERM(x, 2));
     return dg_ends(f, p, q, f, p, q);
 }
 
@@ -57,15 +57,15 @@ DG_FN dg_partial dg_combine(dg_partial a, dg_partial b) {
 
 /* One step of Thomas's algorithm. So each of its pivots is checked, though the tree goes round most of them. */
 DG_FN dg_out dg_result_before(dg_partial before, dg_in x) {
-    const dg_value lower = DG_INPUT(x, 0), diagonal = DG_INPUT(x, 1);
+    const dg_value lower = DG_TERM(x, 0), diagonal = DG_TERM(x, 1);
     const dg_value inverse = dg_over(dg_add_neighbour(diagonal, lower, DG_GET(before, v)));
     const dg_scalar ratio = dg_size(dg_times(diagonal, inverse));
     const dg_value m = dg_either((ratio > 1 / DG_MOST_PIVOT) & (ratio < 1 / DG_LEAST_PIVOT), inverse, dg_spoilt());
-    const dg_value v = dg_times(dg_minus(m), DG_INPUT(x, 2));
+    const dg_value v = dg_times(dg_minus(m), DG_TERM(x, 2));
 #if DG_FACTORS
     const dg_out y = {dg_times(dg_minus(m), lower), v, m};
 #else
-    const dg_out y = {dg_times(m, dg_add_neighbour(DG_INPUT(x, 3), dg_minus(lower), DG_GET(before, g))), v};
+    const dg_out y = {dg_times(m, dg_add_neighbour(DG_TERM(x, 3), dg_minus(lower), DG_GET(before, g))), v};
 #endif
     return y;
 }

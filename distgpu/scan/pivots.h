@@ -75,4 +75,4 @@ DG_FN dg_value dg_add_neighbour(dg_value c, dg_value factor, dg_value x) {
     return dg_either(dg_size(x) == 0, c, dg_add_product(c, factor, x));
 }
 
-#define DG_INPUT(x, k) DG_WIDEN(DG_FORM_##k, x.at##k)
+#define DG_TERM(x, k) DG_WIDEN(DG_FORM_##k, x.at##k)

@@ -11,9 +11,9 @@ DG_FN dg_partial dg_identity(void) { return dg_affine(dg_number(1), dg_number(0)
 
 DG_FN dg_partial dg_read(dg_in x) {
 #if DG_SCALED
-    return dg_affine(DG_INPUT(x, 0), dg_times(DG_INPUT(x, 1), DG_INPUT(x, 2)));
+    return dg_affine(DG_TERM(x, 0), dg_times(DG_TERM(x, 1), DG_TERM(x, 2)));
 #else
-    return dg_affine(DG_INPUT(x, 0), DG_INPUT(x, 1));
+    return dg_affine(DG_TERM(x, 0), DG_TERM(x, 1));
 #endif
 }
 
