@@ -49,7 +49,7 @@ def main():
     u.local = comm.asarray(solution(0, *points))
 
     rate = args.until / args.steps / spacing**2
-    change = dg.zeros_like(u)
+    change = dg.zeros(comm, u.shape, u.dtype, cuts=u.cuts)
     with dg.Halo(u, corners=False, boundary=0) as halo:
         for _ in range(args.steps):
             halo.exchange(u)

@@ -1,4 +1,4 @@
-"""`solve_tridiagonal`: Thomas's algorithm as two scans, with the operators of elimination.h and substitution.h."""
+"""`solve_tridiagonal`: Thomas's algorithm as two scans: see elimination.h and substitution.h."""
 
 from __future__ import annotations
 
@@ -66,7 +66,8 @@ def ring_kernel(operator: Compound) -> Kernel:
         "close_ring",
         operator,
         "const uint8_t* lines, DG_OUT* before, int64_t numbers, DG_OUT* after, int32_t* failed",
-        "if (!dg_close_ring(((const dg_partial*)lines)[i], before + i * numbers, after + i * 2)) *failed = 1;",
+        "const dg_partial line = ((const dg_partial*)lines)[i];\n"
+        "if (!dg_close_ring(line, before + i * numbers, after + i * 2)) *failed = 1;",
     )
 
 

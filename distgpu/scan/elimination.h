@@ -11,12 +11,12 @@
  * algorithm. With DG_FACTORS there is no rhs, and the outputs are a, v and m, where g[i] = a g[i - 1] + m rhs[i]. */
 #include "pivots.h"
 
+#define DG_MATRIX_FIELDS(field) DG_NUMBER(field, v) DG_NUMBER(field, u) DG_NUMBER(field, p) DG_NUMBER(field, q)
 #if DG_FACTORS
-#define DG_FIELDS(field) DG_NUMBER(field, v) DG_NUMBER(field, u) DG_NUMBER(field, p) DG_NUMBER(field, q)
+#define DG_FIELDS DG_MATRIX_FIELDS
 #define DG_OF_RHS(value) dg_number(0)
 #else
-#define DG_FIELDS(field) \
-    DG_NUMBER(field, g) DG_NUMBER(field, f) DG_NUMBER(field, v) DG_NUMBER(field, u) DG_NUMBER(field, p) DG_NUMBER(field, q)
+#define DG_FIELDS(field) DG_NUMBER(field, g) DG_NUMBER(field, f) DG_MATRIX_FIELDS(field)
 #define DG_OF_RHS(value) (value)
 #endif
 DG_DECLARE_PARTIAL
@@ -73,8 +73,8 @@ DG_FN dg_out dg_result_before(dg_partial before, dg_in x) {
 #if !DG_FACTORS
 /* Solve a whole periodic line for its ends: `before` is its last unknown, and `after` its first. Says if it could. */
 DG_FN bool dg_close_ring(dg_partial line, dg_value* last, dg_value* first) {
-    const dg_value one = dg_number(1), f = DG_GET(line, f), g = DG_GET(line, g), p = DG_GET(line, p), v = DG_GET(line, v);
-    const dg_value q = DG_GET(line, q), u = DG_GET(line, u), pv = dg_times(p, v);
+    const dg_value one = dg_number(1), f = DG_GET(line, f), g = DG_GET(line, g), p = DG_GET(line, p);
+    const dg_value q = DG_GET(line, q), u = DG_GET(line, u), v = DG_GET(line, v), pv = dg_times(p, v);
     const dg_value not_q = dg_add_product(one, dg_minus(one), q), not_u = dg_add_product(one, dg_minus(one), u);
     const dg_value determinant = dg_add_product(dg_minus(pv), not_q, not_u);
     /* The terms are large if the line is nearly singular without its corners, and they then cancel. */

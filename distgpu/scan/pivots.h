@@ -40,7 +40,9 @@ DG_FN dg_scalar dg_reciprocal(dg_scalar x, dg_scalar least, dg_scalar most) {
 DG_FN dg_value dg_number(dg_scalar x) { return dg_complex(x, 0); }
 DG_FN dg_value dg_minus(dg_value z) { return dg_complex(-z.re, -z.im); }
 DG_FN dg_scalar dg_size(dg_value z) { return DG_MATH(fabs)(z.re) + DG_MATH(fabs)(z.im); }
-DG_FN dg_value dg_either(bool first, dg_value a, dg_value b) { return dg_complex(first ? a.re : b.re, first ? a.im : b.im); }
+DG_FN dg_value dg_either(bool first, dg_value a, dg_value b) {
+    return dg_complex(first ? a.re : b.re, first ? a.im : b.im);
+}
 DG_FN dg_value dg_add_product(dg_value c, dg_value a, dg_value b) {
     return dg_complex(DG_FMA(a.re, b.re, DG_FMA(-a.im, b.im, c.re)), DG_FMA(a.re, b.im, DG_FMA(a.im, b.re, c.im)));
 }
