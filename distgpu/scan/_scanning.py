@@ -261,7 +261,7 @@ class Scanning:
         """An output may be a dense input of its width. `initial` has a partial to precede each line."""
         x, strides = zip(*inputs, strict=True)
         lines = replace(self.lines, reverse=reverse, exclusive=exclusive, inputs=strides)
-        owners = self._owners()[:: -1 if reverse else 1]
+        owners = self.owners()[:: -1 if reverse else 1]
         if len(owners) < 2 or not self.size:
             self.steps += scan_steps(self.device, operator, lines, x, outputs, initial)
             return
@@ -269,7 +269,7 @@ class Scanning:
         tree = Tree(self.device, operator, lines.count, reproducible and operator.rounds)
         self.steps += chained_steps(self.link, tree, lines, ranks, spans(pieces), x, outputs, initial)
 
-    def _owners(self) -> list[tuple[int, int]]:
+    def owners(self) -> list[tuple[int, int]]:
         """The ranks that own pieces of this one's lines, with their lengths."""
         if not (layout := self.layout) or not layout.cuts:
             return []

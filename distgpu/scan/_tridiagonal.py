@@ -101,7 +101,7 @@ class _Solver:
     def __init__(self, scanning: Scanning, out: Region, failed: Region | int) -> None:
         self._scanning, self._out, self._failed = scanning, out, failed
         self._steps, self._device, self._lines = scanning.steps, scanning.device, scanning.lines
-        self._ranks = [rank for rank, _ in scanning._owners()] or [0]
+        self._ranks = [rank for rank, _ in scanning.owners()] or [0]
         self._place = self._ranks.index(scanning.link.rank) if scanning.layout else 0
 
     def solve(self, system: Sequence[Operand], periodic: bool, shared: bool) -> None:
