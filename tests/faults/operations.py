@@ -152,6 +152,7 @@ OPERATIONS = {
     "mean along an axis": on(field, lambda a: dg.mean(a, 0)),
     "cumsum": on(line, dg.cumsum),
     "reproducible cumsum": on(line, lambda a: dg.cumsum(a, reproducible=True)),
+    "solve_tridiagonal": on(line, lambda a: dg.solve_tridiagonal(-1, 4, -1, a, periodic=True)),
     "flattened cumsum": on(field, dg.cumsum),
     "random.normal": on(lambda comm: comm, lambda comm: dg.random.normal(comm, ROWS * comm.size, seed=1)),
     "random.choice": on(line, lambda a: dg.random.choice(a, a.size, seed=1)),
