@@ -11,6 +11,7 @@ from distgpu.scan._compound import Segmented
 from distgpu.scan._linear import initial_kernel, linear_operator
 from distgpu.scan._lines import Lines, Strides
 from distgpu.scan._operands import number_kernel
+from distgpu.scan._tridiagonal import ALARM, elimination, ring_kernel, spoiling_kernel, substitution
 from distgpu.scan._tuning import gpu_block
 
 CASES = [
@@ -42,6 +43,9 @@ def _several():
     ids = (columns.dense, columns.dense, Strides(0, 1, 0))
     yield Segmented.of(USERS, np.dtype("i8"), exclusive=True), replace(columns, inputs=ids), False
     yield Segmented.of(operator_for("sum", F4), U1, exclusive=False), Lines.along((1 << 22, 32), 1), False
+    yield elimination([F4] * 4, F4), replace(columns, reverse=False), False
+    yield elimination([F4, C8, F4], np.dtype("c16")), replace(rows, reverse=False), False
+    yield substitution([F4] * 3), replace(rows, exclusive=False), False
 
 
 def programs():
@@ -58,3 +62,5 @@ def programs():
     yield recipe_kernel(USERS)._program(1)
     yield initial_kernel(linear_operator(C8, F4, C8), F2)._program(1)
     yield number_kernel(C8)._program(1)
+    for kernel in (ring_kernel(elimination([C8] * 4, C8)), spoiling_kernel(F4), ALARM):
+        yield kernel._program(1)
