@@ -22,9 +22,14 @@ DG_FN float dg_from_bfloat16(dg_bfloat16 x) { return dg_bits_float((uint32_t)x.b
 
 /* Both narrowings round to nearest, ties to even, and give one NaN. */
 DG_FN dg_bfloat16 dg_to_bfloat16(float x) {
-    const uint32_t bits = dg_float_bits(x);
     dg_bfloat16 result;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(x));
+    result.bits = x != x ? 0x7fc0u : result.bits;
+#else
+    const uint32_t bits = dg_float_bits(x);
     result.bits = (uint16_t)(x != x ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16);
+#endif
     return result;
 }
 

@@ -11,7 +11,7 @@ from distgpu.backends import Device
 from distgpu.kernel import Operator, Program, element_type, skeleton
 from distgpu.plan import Launch, Region, Step, Zero, scratch
 from distgpu.scan._lines import Lines
-from distgpu.scan._tuning import Block, gpu_block, planes
+from distgpu.scan._tuning import SECTOR_WORDS, Block, gpu_block, planes
 
 _BOARD_HEAD = 16
 """Words before the posts, which then start on a cache line. The first counts the blocks that have started."""
@@ -29,11 +29,16 @@ def _post_words(operator: Operator, lines: Lines) -> int:
     return 1 if _packed(operator, lines) else -(-(offset + last.itemsize) // 6)
 
 
+def _post_stride(operator: Operator, lines: Lines, block: Block) -> int:
+    """The words of one tile's posts, in whole sectors."""
+    return -(-block.tile.width * _post_words(operator, lines) // SECTOR_WORDS) * SECTOR_WORDS
+
+
 def board_size(operator: Operator, lines: Lines, block: Block) -> tuple[int, int]:
     """The posts of one line, and the words of the whole board."""
     layers, tiles, strips = block.tile.counts(lines)
     posts = sum((tiles - 1) >> bit for bit in range(0, 32, block.radix_bits))
-    return posts, _BOARD_HEAD + layers * strips * posts * block.tile.width * _post_words(operator, lines)
+    return posts, _BOARD_HEAD + layers * strips * posts * _post_stride(operator, lines, block)
 
 
 def _staging(operator: Operator, lines: Lines) -> dict[str, str]:
@@ -66,6 +71,8 @@ def program(operator: Operator, lines: Lines, block: Block, totals: bool) -> Pro
         DG_BOARD_HEAD=_BOARD_HEAD,
         DG_PACKED=_packed(operator, lines),
         DG_POST_WORDS=_post_words(operator, lines),
+        DG_POST_STRIDE=_post_stride(operator, lines, block),
+        DG_LEAST_SLOT=f"uint{8 * block.least_slot}_t",
         DG_REVERSE=lines.reverse,
         DG_EXCLUSIVE=lines.exclusive and not totals,
         DG_TOTALS=totals,

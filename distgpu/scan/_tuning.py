@@ -106,6 +106,9 @@ class Block(NamedTuple):
     prefetch: int
     """How many blocks ahead a block fetches for, if at all."""
 
+    least_slot: int
+    """Bytes that an element takes in shared memory."""
+
 
 _FEW_BLOCKS = 1024
 """A GPU takes these about at once, however empty, so small arrays need not compile a tile of their own."""
@@ -119,8 +122,15 @@ _ROW_BYTES = 128
 _NODE_BYTES = 8192
 """The shared memory that a tile leaves for the nodes above it."""
 
-_PREFETCH = 160
-"""About one block for each multiprocessor. From 500 on, tiles leave the cache before they are used."""
+_PREFETCH_BYTES = 9 << 20
+"""From twice as far ahead, tiles leave the cache before they are used."""
+
+SECTOR_WORDS = 4
+"""Tiles that post to one sector of the cache, while others poll it, hold each other up."""
+
+_BANK_BYTES = 4
+_NARROW_LINE = 256
+"""In lines this long, elements narrower than a bank are packed: a thread reads its own in vectors."""
 
 
 def _radix_bits(width: int, tiles: int) -> int:
@@ -150,12 +160,14 @@ def _for_several(slots: list[int], partial: int) -> tuple[int, int, int]:
 
 def gpu_block(operator: Operator, lines: Lines) -> Block:
     """Measured for float32 on an H200."""
-    slots = [max(x.itemsize, y.itemsize, 4) for x, y in planes(operator, lines)]
-    slot = max(slots)
     light = len(operator.fields) == 1
+    packs = light and not operator.headers and lines.inner == 1 and lines.length >= _NARROW_LINE
+    least_slot = 1 if packs else _BANK_BYTES
+    slots = [max(x.itemsize, y.itemsize, least_slot) for x, y in planes(operator, lines)]
+    slot = max(slots)
     # Every thread takes part in the levels above its own items, so a costly operator does better with few.
     threads = 128 if slot == 4 and not light else 256
-    resident = 6 if slot == 4 else 5 if light else 2
+    resident = 6 if slot <= 4 or light else 2
     size = _TILE_BYTES // slot
     if operator.headers and not light:
         size, threads, resident = _for_several(slots, operator.partial.itemsize)
@@ -181,5 +193,6 @@ def gpu_block(operator: Operator, lines: Lines) -> Block:
         depth,
         unrolled=items // run if light else 1,
         # Tiles that wait for nothing, or for tiles far behind, keep memory busy by themselves.
-        prefetch=_PREFETCH if chained and lines.inner <= tile.width else 0,
+        prefetch=_PREFETCH_BYTES // (size * sum(slots)) if chained and lines.inner <= tile.width else 0,
+        least_slot=min(slot, _BANK_BYTES),
     )

@@ -19,7 +19,7 @@ DG_FN unsigned dg_block_number(uint64_t* board) {
 }
 
 #if DG_CHAINED
-constexpr unsigned RADIX = 1 << DG_RADIX_BITS, POST_STRIDE = DG_WIDTH * DG_POST_WORDS;
+constexpr unsigned RADIX = 1 << DG_RADIX_BITS;
 static_assert(ROWS == 1 && RADIX <= DG_LANES, "a group's posts are combined within a warp");
 
 /* Each level has whole warps to itself: one that read two levels could wait for its own post. */
@@ -47,7 +47,7 @@ struct dg_chain {
 
     __device__ uint64_t* post(unsigned level, unsigned index, unsigned column) const {
         for (unsigned count = tiles - 1; level--; count /= RADIX) index += count;
-        return board + (uint64_t)index * POST_STRIDE + column * DG_POST_WORDS;
+        return board + (uint64_t)index * DG_POST_STRIDE + column * DG_POST_WORDS;
     }
 };
 

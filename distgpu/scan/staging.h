@@ -51,8 +51,8 @@ template <class T> DG_FN void dg_stream(T* place, T value) {
  * the elements of those two. */
 template <class dg_in, class dg_out> struct dg_plane {
 
-/* A slot is at least as wide as a bank, and a result replaces its own input. */
-union dg_slot { dg_in in; dg_out out; uint32_t bank; };
+/* A result replaces its own input. */
+union dg_slot { dg_in in; dg_out out; DG_LEAST_SLOT least; };
 static constexpr unsigned VECTOR = 16 / sizeof(dg_slot);
 typedef dg_vector<dg_slot, VECTOR> dg_slots;
 

@@ -97,11 +97,11 @@ dg_tile(DG_INPUTS(DG_INPUT) DG_OUTPUTS(DG_OUTPUT) const dg_partial* carry, uint6
 #define DG_LOAD(k, p, broadcast) dg_plane##p::dg_load_tile(slots##p, x##k, broadcast ? dg_broadcast(window, strides[k]) : window);
 #define DG_LOAD_STEADY(k) \
     DG_OF(items.steady, k) = x##k[(first_row + row) * strides[k].row + (first_column + column) * strides[k].column];
-    if (DG_PREFETCH && block + DG_PREFETCH < gridDim.x) { DG_STAGED(DG_FETCH) }
     dg_items items = {};
     if (row < window.rows && column < window.columns) { DG_STEADY(DG_LOAD_STEADY) }
     DG_STAGED(DG_LOAD)
     dg_await_tiles();
+    if (DG_PREFETCH && block + DG_PREFETCH < gridDim.x) { DG_STAGED(DG_FETCH) }
     __syncthreads();
 
     /* Only the nodes above runs of DG_RUN elements are kept. Those below are computed again. */
@@ -139,7 +139,7 @@ dg_tile(DG_INPUTS(DG_INPUT) DG_OUTPUTS(DG_OUTPUT) const dg_partial* carry, uint6
         }
 #if DG_CHAINED
         const uint64_t number = (uint64_t)window.layer * strips + window.strip;
-        const dg_chain chain = {board + DG_BOARD_HEAD + number * posts * POST_STRIDE, window.tile, tiles};
+        const dg_chain chain = {board + DG_BOARD_HEAD + number * posts * DG_POST_STRIDE, window.tile, tiles};
         if (!dg_look_back(chain, thread, node, before, after)) return;
 #else
         if (thread < LINES) after = dg_combine(before, node);

@@ -17,7 +17,7 @@ from distgpu.scan._tuning import gpu_block
 CASES = [
     ("sum", "f4", Lines.along((1 << 27,), 0), False),
     ("prod", "f4", Lines.along((8192, 16384), 0, reverse=True), False),
-    ("max", "f2", Lines.along((1 << 22, 32), 1, exclusive=True), False),
+    ("max", "f2", Lines.along((1 << 19, 256), 1, exclusive=True), False),
     ("logaddexp", "f4", Lines.along((1 << 22, 32), 0), True),
     ("prod", "f4", Lines.along((1 << 29, 32), 0), False),
     ("logaddexp", "c8", Lines.along((1 << 25, 4), 0), True),
