@@ -20,6 +20,7 @@ from distgpu.array._keywords import least_surface, make_layout, per_side
 from distgpu.array._layout import Box, Layout, bare_layout, lengths, within
 from distgpu.array._load import load, load_meta, open_array
 from distgpu.array._move import store
+from distgpu.array._move_steps import move_steps
 from distgpu.array._npy_header import encode_header, is_npy
 from distgpu.array._npy_write import write_box
 from distgpu.array._out import check_distributed_out, new_out
