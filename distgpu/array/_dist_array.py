@@ -17,6 +17,7 @@ from distgpu.array._indexing import get_item, set_item
 from distgpu.array._keywords import make_layout, per_axis
 from distgpu.array._layout import Layout, lengths, within
 from distgpu.array._move import Move
+from distgpu.array._move_steps import REDISTRIBUTE
 from distgpu.array._npy_write import write_npy
 from distgpu.array._operators import Operators
 from distgpu.array._owner import owners
@@ -38,7 +39,7 @@ from distgpu.backends import (
     view,
 )
 from distgpu.comm import Communicator, collective, collectively, device_of, peers_of
-from distgpu.plan import OWNED, Debug, Ghosts, ghosts_at, model_of
+from distgpu.plan import OWNED, Debug, Ghosts, ghosts_at, model_of, refuse, run
 
 
 def as_root(root: Any, comm: Communicator) -> int | None:
@@ -380,15 +381,12 @@ class DistArray(Operators):
 
         Keywords that are left out take their usual defaults, not this array's values.
         """
-        comm, old = self.comm, self._layout
-        with collectively(comm, "redistribute", dtype=str(self.dtype), source=old.cuts) as facts:
-            new, block = make_layout(self.shape, comm.rank, comm.size, layout), self._buffer
-            facts.update(new.facts(), route=peers_of(comm).route(block.device))
-            result = allocate(comm, new, self.dtype, block.device, block.library)
-            move = Move(
-                comm, block, old.box, new.owners(old.box), result._buffer, new.box, old.owners(new.box)
-            )
-        move.run()
+        comm = self.comm
+        try:
+            result = self._new(make_layout(self.shape, comm.rank, comm.size, layout), self.dtype)
+        except Exception as error:
+            refuse(REDISTRIBUTE.name, peers_of(comm), error)
+        run(REDISTRIBUTE, peers_of(comm), (), (self, result))
         return result
 
     @collective

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 from distgpu._errors import BadValue
 from distgpu.backends import BYTE, HOST, Stream
 from distgpu.comm._mpi import LARGEST_COUNT, MPI
+from distgpu.comm.transports._cells import Parcel, copy_cells
 from distgpu.comm.transports._mpi import MpiTransport
 from distgpu.comm.transports._nccl import start_nccl
+from distgpu.comm.transports._packed_rounds import packed_rounds
 from distgpu.comm.transports._protocol import Job, Message, Piece, choose
 from distgpu.comm.transports._shared._start import start_shared
 from distgpu.comm.transports._shared._transport import LANE_SIGNATURE, SharedTransport
@@ -50,6 +52,29 @@ class Link:
         if not sends and not receives:
             return [*copies]
         return self.transport.exchange(self._job, sends, receives, tag, copies)
+
+    def exchange_cells(
+        self,
+        source: Region,
+        sends: Sequence[Parcel],
+        target: Region,
+        receives: Sequence[Parcel],
+        partners: int,
+    ) -> list[Step]:
+        """`exchange` of strided boxes of two regions that lie apart. The ends of a message have one shape.
+
+        `partners` is about the most ranks that any rank sends to or hears from, and the same on all.
+        """
+        me, size = self.rank, self.size
+        own = zip(*([x for rank, x in side if rank == me] for side in (receives, sends)), strict=True)
+        copies = copy_cells(self.device, target, source, own)
+        sends = sorted((m for m in sends if m[0] != me), key=lambda m: (m[0] - me) % size)
+        receives = [m for m in receives if m[0] != me]
+        if isinstance(self.transport, SharedTransport) and self.transport.whole:
+            return (
+                self.transport.exchange_cells(self._job, source, sends, target, receives, partners) + copies
+            )
+        return packed_rounds(self, source, sends, target, receives, partners) + copies
 
     def swap(self, stream: Stream, sends: Sequence[Piece], receives: Sequence[Piece]) -> None:
         """`exchange` with other ranks at once, for sizes that come from the data. No piece is empty."""

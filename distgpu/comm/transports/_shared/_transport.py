@@ -8,13 +8,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from distgpu.backends import DType, Stream
+import numpy as np
+
+from distgpu.backends import BYTE, DType, Stream
+from distgpu.comm.transports._cells import LARGEST_BYTES, Cells, Parcel, in_rounds, jumps_for
 from distgpu.comm.transports._protocol import Job, Message, Piece, choose
 from distgpu.comm.transports._shared._block import THREADS
 from distgpu.comm.transports._shared._node import Node
 from distgpu.comm.transports._shared._waiting import SIGNATURE, waiting_step
 from distgpu.kernel import OPERATORS, Program, computable, fold_defines, skeleton
-from distgpu.plan import Copy, Entry, Mode, Plan, Region, Step, scalar
+from distgpu.plan import Copy, Entry, Mode, Plan, Region, Step, scalar, table
 
 LANE_SIGNATURE = SIGNATURE + "ii"
 
@@ -25,6 +28,12 @@ _SHORTEST_SPAN = 8 << 10
 """One vector for each of a group's threads."""
 
 _OWN_COPY_BYTES = 32 << 10
+
+_STEP_BYTES = {"c": 256 << 10, "cu": 96 << 10}
+"""What a lane of exchange_cells.h packs between two waits. On a GPU, the slots that all lanes then use take
+half of an H200's L2 cache."""
+
+_NO_CELLS = Cells(0, (0,), (1,), BYTE)
 
 _ONE_SHOT_BYTES = {"c": 32 << 10, "cu": 1536 << 10}
 """What a rank may send in all, before a second step costs less than the bytes that it saves."""
@@ -39,6 +48,10 @@ _HOST_MESSAGE_BYTES = 128 << 10
 
 def exchange_program(dialect: str) -> Program:
     return skeleton("comm/transports/_shared/exchange.h", DG_THREADS=THREADS[dialect])
+
+
+def cells_program(dialect: str, jumps: int) -> Program:
+    return skeleton("comm/transports/_shared/exchange_cells.h", DG_THREADS=THREADS[dialect], DG_JUMPS=jumps)
 
 
 @functools.cache
@@ -148,6 +161,31 @@ class SharedTransport:
                 copy, own = (*own[0].reads, *own[0].writes, own[0].reads[0].nbytes), []
             steps.append(self.step(mode, self.exchange_entry, spans, *copy, *arguments))
         return steps and [*own, *steps]
+
+    def exchange_cells(
+        self,
+        job: Job,
+        source: Region,
+        sends: Sequence[Parcel],
+        target: Region,
+        receives: Sequence[Parcel],
+        partners: int,
+    ) -> list[Step]:
+        """`Link.exchange_cells` with other ranks of this node: one launch for each GiB of a message."""
+        device, steps = self._device, []
+        longest_span = max(_STEP_BYTES[device.dialect] // partners // _SHORTEST_SPAN, 1) * _SHORTEST_SPAN
+        for sent, received in in_rounds(sends, receives, LARGEST_BYTES):
+            jumps, rows, spans = jumps_for([*sent.values(), *received.values()]), [], 1
+            for rank in sent | received:
+                out, back = sent.get(rank, _NO_CELLS), received.get(rank, _NO_CELLS)
+                span = min(self._span(longest := max(out.nbytes, back.nbytes)), longest_span)
+                rows.append([self.node.places[rank], span, *out.described(jumps), *back.described(jumps)])
+                spans = max(spans, -(-longest // span))
+            program = cells_program(device.dialect, jumps)
+            entry = program.entry(device, "dg_exchange_cells", LANE_SIGNATURE + "RiRW")
+            words = table(device, np.array(rows, np.int64))
+            steps.append(self.step(job.mode, entry, spans, words, len(rows), source, target))
+        return steps
 
     def swap(self, stream: Stream, sends: Sequence[Piece], receives: Sequence[Piece]) -> bool:
         """`Link.swap` by one plan for all sizes, unless some piece goes by another transport."""
