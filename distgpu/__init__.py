@@ -9,6 +9,7 @@ from distgpu import random as random
 from distgpu._errors import CompileError, Error, FormatError, MismatchError, Timeout
 from distgpu.array import (
     DistArray,
+    Redistribution,
     Series,
     arange,
     argmax,
@@ -75,6 +76,7 @@ __all__ = [
     "IndexHalo",
     "Kernel",
     "MismatchError",
+    "Redistribution",
     "Request",
     "Series",
     "Timeout",

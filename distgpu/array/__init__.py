@@ -24,6 +24,7 @@ from distgpu.array._move_steps import move_steps
 from distgpu.array._npy_header import encode_header, is_npy
 from distgpu.array._npy_write import write_box
 from distgpu.array._out import check_distributed_out, new_out
+from distgpu.array._redistribution import Redistribution
 from distgpu.array._reduce_loop import reduce
 from distgpu.array._reductions import (
     all,

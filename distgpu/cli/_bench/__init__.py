@@ -39,6 +39,7 @@ SUITES = (
     "tridiagonal",
     "random",
     "axes",
+    "moves",
     "fhe",
 )
 
