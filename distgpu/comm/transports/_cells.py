@@ -17,7 +17,7 @@ LARGEST_BYTES = 1 << 30
 """cells.h counts a box's bytes in 31 bits."""
 
 _THREADS = {"cu": 256}
-"""Of cells.cu. Elsewhere the backend's own strided copy serves."""
+"""Of copy_boxes.h. Elsewhere the backend's own strided copy serves."""
 
 _TILE_BYTES = 16 << 10
 """Four words of 16 bytes for each thread."""
@@ -108,7 +108,9 @@ def in_rounds(
 
 
 def copy_program(jumps: int) -> Program:
-    return skeleton("comm/transports/cells", DG_THREADS=_THREADS["cu"], DG_TILE=_TILE_BYTES, DG_JUMPS=jumps)
+    return skeleton(
+        "comm/transports/copy_boxes.h", DG_THREADS=_THREADS["cu"], DG_TILE=_TILE_BYTES, DG_JUMPS=jumps
+    )
 
 
 def copy_cells(

@@ -1,4 +1,4 @@
-/* Many boxes in one launch: the table has a target and a source for each. A group takes a tile of one. */
+/* Many boxes in one launch on a GPU: the table has a target and a source for each. A group takes a tile of one. */
 #include "cells.h"
 #include "kernel/early.h"
 
