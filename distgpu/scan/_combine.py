@@ -39,11 +39,11 @@ def statements(combine: Any, dtypes: tuple[DType, ...], fields: tuple[str, ...] 
     text, watched = known.get(key := (id(function.__globals__), dtypes, fields), ("", []))
     if not text or any(read() is not value for read, value in watched):
         text, _ = known[key] = combining(function, [carried(dtype) for dtype in dtypes], fields)
-    return text
+    return str(text)
 
 
 def start(identity: tuple[Any, ...], dtypes: tuple[DType, ...]) -> str:
-    numbers = tuple(x[()] if isinstance(x, np.ndarray) else x for x in identity)
+    numbers: Any = tuple(x[()] if isinstance(x, np.ndarray) else x for x in identity)
     for x in numbers:
         if not isinstance(x, int | float | complex | np.generic) or isinstance(x, np.flexible):
             raise BadType(f"identity must be a number for each array, not {type(x).__name__}")

@@ -154,7 +154,7 @@ def _for_several(slots: list[int], partial: int) -> tuple[int, int, int]:
     room = _TILE_BYTES if sum(slots) <= 16 and partial <= 32 else _TILE_BYTES * 3 // 4
     size = max(ceiling(room // sum(slots) + 1) // 2, 256)
     threads = min(max(size // 16, 64), 128)
-    registers = 80 if partial <= 16 else 128 if partial <= 32 else 256
+    registers = 80 if partial <= 16 else 96 if partial <= 24 else 128 if partial <= 32 else 256
     return size, threads, min(65536 // (registers * threads), 6)
 
 

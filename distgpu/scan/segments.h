@@ -26,13 +26,10 @@ DG_FN dg_partial dg_either(bool first, dg_partial a, dg_partial b) {
 }
 
 DG_FN dg_segmented dg_segmented_combine(dg_segmented a, dg_segmented b) {
-    /* In integers, since gcc does not vectorise bools that come from several widths. */
-    const DG_ID changes = a.last_id ^ b.first_id;
-    const uint32_t breaks = (uint32_t)changes | (uint32_t)((uint64_t)changes >> 32) | b.state;
-    const dg_partial last = dg_last_segment(b), joined = dg_combine(dg_last_segment(a), last);
-    const bool empty = a.state == DG_EMPTY;
-    return dg_segment(dg_either(breaks != 0, last, joined), empty ? b.first_id : a.first_id, b.last_id,
-                      empty ? b.state : a.state | (breaks < DG_BROKEN ? breaks : DG_BROKEN));
+    const bool empty = a.state == DG_EMPTY, restarts = (b.state != DG_WHOLE) | (a.last_id != b.first_id);
+    const dg_partial last = dg_last_segment(b);
+    return dg_segment(dg_either(restarts, last, dg_combine(dg_last_segment(a), last)), empty ? b.first_id : a.first_id,
+                      b.last_id, empty ? b.state : a.state | restarts);
 }
 
 DG_FN dg_segmented dg_segmented_identity(void) { return dg_segment(dg_identity(), 0, 0, DG_EMPTY); }

@@ -98,7 +98,8 @@ def test_a_graph_reads_the_factor_and_the_state_in_each_run(comm):
     factor = graph.parameter("f8")
     graph.add(dg.linear_scan, factor, b, 0, initial=initial, out=h)
     for a in (2.0, -1.0):
-        initial[...] = factor.value = a
+        initial[...] = a
+        factor.set(a)
         graph.launch()
         np.testing.assert_array_equal(h.gather(root=None), loops.recurrence(a, np.ones((7, 2)), 0, a))
 

@@ -72,7 +72,7 @@ def combining(
     ]
     with compile_errors(name, place):
         operands = [side[0] if fields is None else Group(side, fields) for side in sides]
-        result = writer.keep(translator.inline(function, operands, {}))
+        result = writer.keep(translator.call(function, operands, {}))
         for at, value in enumerate(_checked(name, result, dtypes, fields is not None)):
             writer.line(_setting(at, value))
     return " ".join(map(str.strip, render(writer, place)[0].split("\n"))), translator.watched

@@ -70,6 +70,9 @@ class Statements(Expressions):
             raise Refusal(
                 f"{describe(Static(function))} is not translated" + " with keywords" * bool(keywords)
             )
+        return self.call(function, arguments, keywords)
+
+    def call(self, function: types.FunctionType, arguments: Sequence[Value], keywords: Names) -> Value:
         signature = inspect.signature(function, follow_wrapped=False)
         if any(one.kind is one.VAR_KEYWORD for one in signature.parameters.values()):
             raise Refusal(f"{function.__name__} takes **keywords, which are not translated")
