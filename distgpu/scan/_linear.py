@@ -126,6 +126,8 @@ def _kind(x: Any, record: bool) -> Any:
         return None
     if isinstance(x, np.generic | np.ndarray):
         return x.dtype if computable(x.dtype) else None
+    if isinstance(x, int) and x.bit_length() > 1023:
+        return None  # No float holds it. As an array, it is refused on every rank.
     return complex if isinstance(x, complex) else float
 
 
