@@ -32,19 +32,23 @@ def _by_numpy(keys: Buffer, order: Buffer | None) -> None:
     if order is None:
         values.sort(kind="stable" if values.itemsize == 1 else None)
         return
-    places, least, bits = host_array(order), values.min(), (keys.size - 1).bit_length()
-    if (int(values.max()) - int(least)).bit_length() + bits > 64:
-        places[:] = values.argsort(kind="stable")
-        values[:] = values[places]
-        return
     # Only NumPy's unstable sort is vectorised. Keys that end in their positions have no ties.
+    places, least, bits = host_array(order), values.min(), (keys.size - 1).bit_length()
+    dropped = max((int(values.max()) - int(least)).bit_length() + bits - 64, 0)
     packed, base = places.view(np.uint64), least.astype(np.uint64)
     np.subtract(values, base, out=packed, dtype=np.uint64, casting="unsafe")
+    if dropped:
+        packed >>= dropped
     packed <<= bits
     packed |= np.arange(keys.size, dtype=np.uint64)
     packed.sort()
-    np.add(packed >> bits, base, out=values, casting="unsafe")
+    if not dropped:
+        np.add(packed >> bits, base, out=values, casting="unsafe")
     packed &= (1 << bits) - 1
+    if dropped:  # The stable sort is quick on keys that only their last bits keep out of order.
+        nearly = values[places]
+        rest = nearly.argsort(kind="stable")
+        values[:], places[:] = nearly[rest], places[rest]
 
 
 def _by_thrust(keys: Buffer, order: Buffer | None) -> None:

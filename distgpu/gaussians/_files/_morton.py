@@ -7,37 +7,25 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from distgpu.backends import Buffer, on_host, view
-from distgpu.comm import Communicator, collectively
+from distgpu.backends import HOST, Buffer, on_host, view
+from distgpu.comm import Communicator, allgather_objects, collectively
 from distgpu.gaussians._files._pieces import pieces
 from distgpu.gaussians._files._quantised import level_of
+from distgpu.rows import RowSort
 
 _AXIS_BITS = 21
-_SAMPLES_PER_RANK = 256
 # The bits of a byte, moved three places apart.
 _SPREAD = np.array([sum((byte >> bit & 1) << 3 * bit for bit in range(8)) for byte in range(256)], np.uint64)
 
 
 def in_morton_order(comm: Communicator, buffers: Mapping[str, Buffer]) -> dict[str, Buffer]:
-    """A sorted copy on the host, by a sample sort. Rows in one cell keep their order. Collective."""
-    keys = _keys(comm, buffers["means"])
+    """A sorted copy on the host. Rows in one cell keep their order. Collective."""
+    keys, names = view(_keys(comm, buffers["means"])), sorted(buffers)
+    counts = allgather_objects(comm, keys.size)
     with collectively(comm, "save"):
-        outgoing = np.argsort(keys, kind="stable")
-        keys = keys[outgoing]
-    stride = int(comm.allreduce(len(keys))) // (_SAMPLES_PER_RANK * comm.size) + 1
-    sample = np.sort(np.append(comm.allgather(keys[::stride]), np.uint64(0)))
-    splitters = sample[len(sample) * np.arange(1, comm.size) // comm.size]
-    counts = np.diff([0, *np.searchsorted(keys, splitters), len(keys)]).tolist()
-
-    incoming = np.argsort(comm.alltoall(keys, counts=counts), kind="stable")
-    result = {}
-    for name in sorted(buffers):
-        with collectively(comm, "save"):
-            rows = on_host(buffers[name])[outgoing]
-        rows = comm.alltoall(rows, counts=counts)
-        with collectively(comm, "save"):
-            result[name] = view(rows[incoming])
-    return result
+        rows = RowSort(comm, counts, HOST.stream(), keys, [view(on_host(buffers[name])) for name in names])
+    rows.run("save")
+    return dict(zip(names, rows.fields, strict=True))
 
 
 def _keys(comm: Communicator, buffer: Buffer) -> NDArray[np.uint64]:

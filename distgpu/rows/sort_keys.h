@@ -1,0 +1,31 @@
+/* Keys of any real dtype, as unsigned codes in the order of the sort. DG_KEY is the unsigned type of their width.
+ *
+ * `flip` is a signed integer's sign bit, and `infinity` the bits of a float's. Each is 0 for other dtypes. */
+#include "kernel/portable.h"
+
+typedef DG_KEY dg_key;
+#define DG_LAST ((dg_key)~(dg_key)0)
+#define DG_SIGN ((dg_key)(DG_LAST ^ DG_LAST >> 1))
+
+/* Both zeros have the code DG_SIGN, and all NaNs DG_LAST. */
+DG_FN dg_key dg_code(dg_key key, dg_key flip, dg_key infinity) {
+    if (!infinity) return key ^ flip;
+    const dg_key magnitude = key & DG_LAST >> 1;
+    return magnitude > infinity ? DG_LAST : key > DG_SIGN ? (dg_key)~key : key | DG_SIGN;
+}
+
+/* The usual float with this code, which is not -0, and has no sign or payload if it is a NaN. */
+DG_FN dg_key dg_usual_float(dg_key code, dg_key infinity) {
+    return code == DG_LAST ? infinity | infinity >> 1 : code & DG_SIGN ? code ^ DG_SIGN : (dg_key)~code;
+}
+
+/* How many of the sorted keys have a code of at most `most`. */
+DG_FN int64_t dg_keys_up_to(const dg_key* keys, int64_t count, dg_key most, dg_key flip, dg_key infinity) {
+    int64_t low = 0;
+    while (low < count) {
+        const int64_t middle = (low + count) >> 1;
+        if (dg_code(keys[middle], flip, infinity) <= most) low = middle + 1;
+        else count = middle;
+    }
+    return low;
+}
