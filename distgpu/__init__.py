@@ -50,7 +50,6 @@ from distgpu.gaussians import Gaussians
 from distgpu.graph import Graph
 from distgpu.halo import Halo
 from distgpu.kernel import Kernel, atomic_add, atomic_max, atomic_min, jit
-from distgpu.rows import IndexHalo, migrate
 from distgpu.scan import (
     associative_scan,
     cummax,
@@ -61,6 +60,7 @@ from distgpu.scan import (
     logcumsumexp,
     solve_tridiagonal,
 )
+from distgpu.rows import IndexHalo, argsort, balanced_cuts, histogram, migrate, sort
 
 __version__ = "0.1.0"
 
@@ -84,9 +84,11 @@ __all__ = [
     "argmax",
     "argmin",
     "associative_scan",
+    "argsort",
     "atomic_add",
     "atomic_max",
     "atomic_min",
+    "balanced_cuts",
     "cummax",
     "cummin",
     "cumprod",
@@ -100,6 +102,7 @@ __all__ = [
     "full",
     "full_like",
     "gaussians",
+    "histogram",
     "init",
     "jit",
     "linear_scan",
@@ -118,6 +121,7 @@ __all__ = [
     "reduce",
     "save",
     "solve_tridiagonal",
+    "sort",
     "std",
     "sum",
     "to_numpy",

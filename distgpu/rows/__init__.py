@@ -1,5 +1,6 @@
-"""Rows that move between ranks: index halos and migration."""
+"""Rows that move between ranks: index halos, migration and sorting."""
 
+from distgpu.rows._balanced_cuts import balanced_cuts
 from distgpu.rows._buckets import running_sum
 from distgpu.rows._copy import (
     FIELDS,
@@ -12,6 +13,9 @@ from distgpu.rows._copy import (
     rows_entry,
 )
 from distgpu.rows._deliveries import record_layout
+from distgpu.rows._histogram import histogram
 from distgpu.rows._index_halo import IndexHalo
 from distgpu.rows._indices import INDEX, OFFSET
 from distgpu.rows._migrate import migrate
+from distgpu.rows._sort import argsort, sort
+from distgpu.rows._sort_rows import RowSort

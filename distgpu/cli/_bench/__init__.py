@@ -40,6 +40,7 @@ SUITES = (
     "random",
     "axes",
     "moves",
+    "sort",
     "fhe",
 )
 
