@@ -71,7 +71,7 @@ class Splitters:
 
     def _digits(self, totals: NDArray[Any]) -> NDArray[Any]:
         """The byte that a round has settled, for each boundary."""
-        return np.count_nonzero(totals[:, 1:-1] <= self._wanted[:, None], axis=1)
+        return np.count_nonzero(totals[:, 1:-1] <= self._wanted[:, None], axis=1)  # type: ignore[no-any-return]
 
     def _count_by_numpy(self, turn: int) -> None:
         (below, totals), shift = on_host(self._tallies), 56 - 8 * turn

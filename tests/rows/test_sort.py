@@ -68,8 +68,8 @@ def test_keys_come_out_as_numpys_stable_sort_in_the_same_cuts(comm, dtype, seed,
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_real_dtype_keeps_its_bits(comm, dtype):
-    if comm.backend == "sycl" and dtype != "bfloat16":
-        return  # dpnp compiles its sort anew for each dtype, in each process.
+    if comm.backend == "sycl" and dtype not in "iQd":
+        pytest.skip("dpnp compiles its sort anew for each dtype, in each process")
     rng = np.random.default_rng(1)
     check(comm, drawn(rng, dtype, 5000, "any"), rng)
     check(comm, drawn(rng, dtype, 500, "few"), rng)

@@ -28,7 +28,7 @@ _CASES = (
 )
 
 
-def _keys(comm: dg.Communicator, count: int, dtype: str) -> dg.DistArray:
+def _keys(comm: dg.Communicator, count: int, dtype: str) -> Any:
     scale = 2.0 ** (8 * np.dtype(dtype).itemsize)
     return ((dg.random.uniform(comm, count, seed=1) - 0.5) * scale).astype(dtype)
 
