@@ -7,16 +7,19 @@ typedef DG_KEY dg_key;
 #define DG_LAST ((dg_key)~(dg_key)0)
 #define DG_SIGN ((dg_key)(DG_LAST ^ DG_LAST >> 1))
 
+/* All bits if the condition holds. A branch on a key's sign would be mispredicted half of the time. */
+#define DG_MASK(condition) ((dg_key)-(dg_key)(condition))
+
 /* Both zeros have the code DG_SIGN, and all NaNs DG_LAST. */
 DG_FN dg_key dg_code(dg_key key, dg_key flip, dg_key infinity) {
     if (!infinity) return key ^ flip;
     const dg_key magnitude = key & DG_LAST >> 1;
-    return magnitude > infinity ? DG_LAST : key > DG_SIGN ? (dg_key)~key : key | DG_SIGN;
+    return ((key | DG_SIGN) ^ DG_MASK(key > DG_SIGN)) | DG_MASK(magnitude > infinity);
 }
 
 /* The usual float with this code, which is not -0, and has no sign or payload if it is a NaN. */
 DG_FN dg_key dg_usual_float(dg_key code, dg_key infinity) {
-    return code == DG_LAST ? infinity | infinity >> 1 : code & DG_SIGN ? code ^ DG_SIGN : (dg_key)~code;
+    return code == DG_LAST ? infinity | infinity >> 1 : code ^ (DG_SIGN | DG_MASK(code < DG_SIGN));
 }
 
 /* How many of the sorted keys have a code of at most `most`. */
