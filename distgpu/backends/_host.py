@@ -98,7 +98,7 @@ class _HostStream(Stream):
 
 
 @functools.lru_cache(maxsize=1)
-def _workers(count: int, process: int) -> ThreadPoolExecutor:
+def workers(count: int, process: int) -> ThreadPoolExecutor:
     """Keyed by process too, since a fork inherits the pool but not its threads."""
     return ThreadPoolExecutor(count, thread_name_prefix="distgpu")
 
@@ -123,7 +123,7 @@ def _packed(entry: Any, signature: str, arguments: Sequence[Any], varying: tuple
             pack(block.table, count * part // parts, count * (part + 1) // parts, *values)
             for part in range(parts)
         )
-        others = [_workers(HOST.units - 1, os.getpid()).submit(entry, share) for share in shares]
+        others = [workers(HOST.units - 1, os.getpid()).submit(entry, share) for share in shares]
         try:
             entry(own)
         finally:
