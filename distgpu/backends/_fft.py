@@ -1,0 +1,68 @@
+"""What each library's local Fourier transforms look like from outside."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from distgpu._errors import Error, also
+from distgpu.backends._buffer import Buffer
+from distgpu.backends._device import Stream
+from distgpu.backends._dtypes import DType, Shape
+
+_LIBRARIES = {
+    "host": ("_fft_scipy", "SciPy", "pip install 'distgpu[fft]'"),
+    "cuda": ("_fft_cufft", "cuFFT", "pip install 'distgpu[cuda13]', or 'distgpu[cuda12]'"),
+    "hip": ("_fft_cufft", "hipFFT", "install ROCm's hipfft package"),
+    "sycl": ("_sycl._fft", "dpnp", "pip install 'distgpu[sycl]'"),
+}
+
+
+class Fourier(NamedTuple):
+    """`target = scale * DFT(source)` along `axes`, with no other factor in either direction.
+
+    The arrays are models: all about them counts but their addresses, of which only the alignment does. They
+    are not empty and have any strides. They do not overlap, unless they are the same cells. The source has
+    any numbers, and the target's dtype gives the precision.
+    """
+
+    target: Buffer
+    source: Buffer
+    axes: Shape = ()
+    inverse: bool = False
+    real: bool = False
+    """Whether the last of `axes` has only half of its spectrum. An inverse then has no other axis."""
+
+    spare: bool = False
+    """Whether the source may be overwritten."""
+
+    scale: float | Buffer = 1
+    """A number, or a C-contiguous array like the target."""
+
+    @property
+    def dtype(self) -> DType:
+        """That of the spectrum."""
+        return np.result_type(self.target.dtype, np.complex64)
+
+
+class LocalTransform(Protocol):
+    work_bytes: int
+
+    def __call__(self, stream: Stream, target: int, source: int, work: int) -> None:
+        """Each is an address. `work` is aligned as an allocation is."""
+
+
+def local_transforms(backend: str) -> Callable[[Fourier, dict[Any, Any]], LocalTransform]:
+    """Transforms that are made with one dict keep what they can share there, and must not run at once."""
+    module, library, cure = _LIBRARIES[backend]
+    try:
+        return importlib.import_module(f"distgpu.backends.{module}").Transform  # type: ignore[no-any-return]
+    except ImportError as error:
+        raise also(Error, ImportError)(f"FFTs on {backend} need {library} ({error}): {cure}") from None
+
+
+def placed(model: Buffer, address: int) -> Buffer:
+    return model.restride(model.shape, model.strides, address - model.address)

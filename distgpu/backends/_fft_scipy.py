@@ -1,0 +1,112 @@
+"""Local Fourier transforms on the host: SciPy's, on one tile of the array at a time."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from collections.abc import Sequence
+from concurrent.futures import wait
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.fft
+
+from distgpu.backends._buffer import Buffer, c_strides
+from distgpu.backends._device import Stream
+from distgpu.backends._dtypes import Shape
+from distgpu.backends._fft import Fourier, placed
+from distgpu.backends._host import HOST, host_array, workers
+
+_TILE_BYTES = 1 << 20
+"""About a core's own cache. Axes that fit in a tile together share one pass over the array."""
+
+_LINE_BYTES = 64
+"""A cache line. Rows of a tile are that much further apart, since lengths of 2^n all fall in one set."""
+
+_SHORTEST_RUN = 16
+"""Cells along the last axis, where the tile need not hold all of them."""
+
+Tile = tuple[slice, ...]
+
+
+class _Pass(NamedTuple):
+    axes: Shape
+    room: Buffer
+    """The model of the array that a tile is transformed in."""
+
+    tiles: list[Tile]
+
+
+def _cells(shape: Shape, axes: Sequence[int]) -> int:
+    run = 1 if len(shape) - 1 in axes else min(shape[-1], _SHORTEST_RUN)
+    return run * math.prod(shape[axis] for axis in axes)
+
+
+def _passes(job: Fourier) -> list[_Pass]:
+    shape, itemsize = (job.source if job.inverse else job.target).shape, job.dtype.itemsize
+    most, groups = _TILE_BYTES // itemsize, [list(job.axes[-1:] * job.real)]
+    for axis in sorted(job.axes[: len(job.axes) - job.real], reverse=True):
+        if groups[-1] and _cells(shape, [*groups[-1], axis]) > most:
+            groups.append([])
+        groups[-1].append(axis)
+    passes = []
+    for group in groups:
+        tile = [length if axis in group else 1 for axis, length in enumerate(shape)]
+        cuts = [[slice(None)]] * len(shape)
+        for axis in sorted({*range(len(shape))} - {*group}, reverse=True):
+            tile[axis] = step = min(max(most // math.prod(tile), 1), shape[axis])
+            cuts[axis] = [slice(start, start + step) for start in range(0, shape[axis], step)]
+        row = tile[-1] + _LINE_BYTES // itemsize * (tile[-1] * itemsize % (4 * _LINE_BYTES) == 0)
+        room = job.target.restride(tuple(tile), c_strides((*tile[:-1], row), itemsize), dtype=job.dtype)
+        passes.append(_Pass(tuple(group), room, list(itertools.product(*cuts))))
+    return passes
+
+
+class Transform:
+    def __init__(self, job: Fourier, shared: dict[Any, Any]) -> None:
+        self._job, self._passes = job, _passes(job)
+        self._threads = min(HOST.units, max(len(one.tiles) for one in self._passes))
+        self._room_bytes = max(one.room.shape[0] * one.room.strides[0] for one in self._passes)
+        self.work_bytes = self._threads * self._room_bytes
+
+    def __call__(self, stream: Stream, target: int, source: int, work: int) -> None:
+        out, x = host_array(placed(self._job.target, target)), host_array(placed(self._job.source, source))
+        for one in self._passes:
+            own, *shares = (
+                (one, one.tiles[at :: self._threads], out, x, work + at * self._room_bytes)
+                for at in range(self._threads)
+            )
+            others = [workers(max(HOST.units - 1, 1), os.getpid()).submit(self._run, *it) for it in shares]
+            try:
+                self._run(*own)
+            finally:
+                wait(others)
+            for other in others:
+                other.result()
+            x = out
+
+    @np.errstate(all="ignore")
+    def _run(self, one: _Pass, tiles: list[Tile], out: Any, x: Any, work: int) -> None:
+        job, room, axes = self._job, host_array(placed(one.room, work)), one.axes
+        scale = job.scale if one is self._passes[-1] else 1
+        factors = host_array(scale) if isinstance(scale, Buffer) else None
+        halved = job.real and one is self._passes[0]
+        for tile in tiles:
+            values, others = x[tile], axes[halved:]
+            if halved and job.inverse:
+                length = out.shape[axes[0]]
+                values = scipy.fft.irfft(values.astype(job.dtype, copy=False), length, axes[0], "forward")
+            elif halved:
+                values = scipy.fft.rfft(values.astype(out.real.dtype, copy=False), axis=axes[0])
+            elif others:
+                values = room[tuple(map(slice, values.shape))]
+                values[...] = x[tile]
+            if others and job.inverse:
+                values = scipy.fft.ifftn(values, axes=others, norm="forward", overwrite_x=True)
+            elif others:
+                values = scipy.fft.fftn(values, axes=others, overwrite_x=True)
+            if scale == 1:
+                out[tile] = values
+            else:
+                np.multiply(values, scale if factors is None else factors[tile], out[tile], dtype=out.dtype)
