@@ -1,10 +1,10 @@
 """Device memory, collectives, scans and Gaussian relocation for SPMD Python over MPI.
 
-The public interface is `any`, `all` and the names in `__all__`, here and in `gaussians`, `fhe` and
-`random`. Importing the package starts no MPI, opens no device and imports no optional package.
+The public interface is `any`, `all` and the names in `__all__`, here and in `gaussians`, `fhe`, `fft`
+and `random`. Importing the package starts no MPI, opens no device and imports no optional package.
 """
 
-from distgpu import _released, fhe, gaussians
+from distgpu import _released, fft, fhe, gaussians
 from distgpu import random as random
 from distgpu._errors import CompileError, Error, FormatError, MismatchError, Timeout
 from distgpu.array import (
@@ -96,6 +96,7 @@ __all__ = [
     "distribute",
     "empty",
     "empty_like",
+    "fft",
     "fhe",
     "from_local",
     "from_padded",
@@ -134,6 +135,7 @@ __all__ = [
 ]
 
 _mark_calls(globals())
+_mark_calls(vars(fft))
 _mark_calls(vars(fhe))
 _mark_calls(vars(random))
 _released.register()

@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parent.parent
-MODULES = ("distgpu", "distgpu.random", "distgpu.gaussians", "distgpu.graph", "distgpu.fhe", "distgpu.torch")
+MODULES = (
+    "distgpu",
+    "distgpu.random",
+    "distgpu.fft",
+    "distgpu.gaussians",
+    "distgpu.graph",
+    "distgpu.fhe",
+    "distgpu.torch",
+)
 _MADE_FOR_YOU = ("Communicator", "DistArray", "Request", "Node", "Parameter")
 """Their constructors are not public."""
 

@@ -51,6 +51,7 @@ from distgpu.backends._dtypes import (
     number_kind,
     word_size,
 )
+from distgpu.backends._fft import Fourier, LocalTransform, local_transforms
 from distgpu.backends._foreign import PYTHON_SCALAR
 from distgpu.backends._host import HOST, host_array
 from distgpu.backends._nvtx import mark_calls

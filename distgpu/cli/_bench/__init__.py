@@ -41,6 +41,7 @@ SUITES = (
     "axes",
     "moves",
     "sort",
+    "fft",
     "fhe",
 )
 
