@@ -34,7 +34,8 @@ class Fourier(NamedTuple):
     axes: Shape = ()
     inverse: bool = False
     real: bool = False
-    """Whether the last of `axes` has only half of its spectrum. An inverse then has no other axis."""
+    """Whether the last of `axes` has only half of its spectrum. An inverse that has other axes too needs a
+    spare source in the spectrum's dtype."""
 
     spare: bool = False
     """Whether the source may be overwritten."""

@@ -6,6 +6,7 @@ A plan transforms up to three adjacent axes, for a batch whose members lie at on
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -89,8 +90,14 @@ def _copy(scale: float | Buffer, stream: Stream, target: Buffer, source: Buffer)
         cupy.multiply(out if same else wrap(source), factor, out=out)
 
 
-def _zero(stream: Stream, target: Buffer) -> None:
-    target.device.wrap(target).fill(0)
+def _conjugate(stream: Stream, target: Buffer, source: Buffer) -> None:
+    cupy.conjugate(source.device.wrap(source), out=target.device.wrap(target))
+
+
+def _average(stream: Stream, target: Buffer, spare: Buffer) -> None:
+    out, other = target.device.wrap(target), spare.device.wrap(spare)
+    cupy.add(out, other, out=other)
+    cupy.multiply(other, target.dtype.type(0.5), out=out)
 
 
 class Transform:
@@ -116,10 +123,13 @@ class Transform:
         target, source = seen(job.target, _TARGET), seen(job.source, _SOURCE)
         groups = _groups([*map(kept.index, axes)])
         with target.device.stream():
-            if job.real and job.inverse:
-                result = self._to_real(target, source) if real else self._real_parts(source)
-            else:
+            if not (job.real and job.inverse):
                 result = self._to_complex(target, source, groups, real)
+            elif real:
+                result = self._to_real(target, source, groups)
+            else:  # Along an axis of one point, it only takes the real part.
+                result = self._to_complex(self._room(target.shape, job.dtype), source, groups, False)
+                result = result.restride(result.shape, result.strides, dtype=target.dtype)
         scale = job.scale
         if isinstance(scale, Buffer):
             scale = seen(scale, scale.owner, scale.address)
@@ -136,8 +146,8 @@ class Transform:
 
     def _fits(self, x: Buffer, dtype: DType) -> bool:
         """Real arrays too must be aligned as complex numbers are."""
-        given = self._job.target if x.owner == _TARGET else self._job.source
-        return x.contiguous and x.dtype == dtype and given.address % self._job.dtype.itemsize == 0
+        address = (self._job.target.address, self._job.source.address, 0)[x.owner]
+        return x.contiguous and x.dtype == dtype and not address % self._job.dtype.itemsize
 
     def _copied(self, target: Buffer, source: Buffer) -> Buffer:
         self._add(functools.partial(_copy, 1), target, source)
@@ -171,21 +181,25 @@ class Transform:
             source = self._plan(place, source, group)
         return source
 
-    def _real_parts(self, x: Buffer) -> Buffer:
-        if x.dtype != self._job.dtype:
-            x = self._copied(self._room(x.shape, self._job.dtype), x)
-        return x.restride(x.shape, x.strides, dtype=self._job.target.dtype)
+    def _to_real(self, target: Buffer, source: Buffer, groups: list[range]) -> Buffer:
+        if not (self._job.spare and self._fits(source, self._job.dtype)):  # The plans overwrite it.
+            source = self._copied(self._room(source.shape, self._job.dtype), source)
+        for group in groups[1:]:
+            self._plan(source, source, group)
+        length = target.shape[-1]
+        ends = source[(*[slice(None)] * (groups[0].stop - 1), slice(0, None, (length + 1) // 2))]
+        self._make_hermitian(ends, groups[0][:-1])
+        place = target if self._fits(target, target.dtype) else self._room(target.shape, target.dtype)
+        return self._plan(place, source, groups[0])
 
-    def _to_real(self, target: Buffer, source: Buffer) -> Buffer:
-        dtype, parts, length = self._job.dtype, target.dtype, target.shape[-1]
-        if not (self._job.spare and self._fits(source, dtype)):  # The plan overwrites it.
-            source = self._copied(self._room(source.shape, dtype), source)
-        # NumPy ignores the imaginary parts of the mean and of an even length's last frequency.
-        ends = source.size // source.shape[-1], 2 - length % 2
-        strides = source.shape[-1] * dtype.itemsize, length // 2 * dtype.itemsize
-        self._add(_zero, source.restride(ends, strides, parts.itemsize, parts))
-        place = target if self._fits(target, parts) else self._room(target.shape, parts)
-        return self._plan(place, source, range(len(target.shape) - 1, len(target.shape)))
+    def _make_hermitian(self, ends: Buffer, axes: range) -> None:
+        """At the real axis's first frequency, and at an even length's last, entry -k must be the conjugate of
+        entry k. NumPy ignores what is not so, where cuFFT's result is undefined."""
+        mirror = self._room(ends.shape, ends.dtype)
+        mirrored = (slice(0, 1), slice(0, 1)), (slice(1, None), slice(None, 0, -1))
+        for pairs in itertools.product(*[[(slice(None),) * 2]] * axes.start, *[mirrored] * len(axes)):
+            self._add(_conjugate, mirror[tuple(x for x, _ in pairs)], ends[tuple(x for _, x in pairs)])
+        self._add(_average, ends, mirror)
 
     def __call__(self, stream: Stream, target: int, source: int, work: int) -> None:
         starts = target, source, work

@@ -18,8 +18,8 @@ from distgpu.backends._dtypes import Shape
 from distgpu.backends._fft import Fourier, placed
 from distgpu.backends._host import HOST, host_array, workers
 
-_TILE_BYTES = 1 << 20
-"""About a core's own cache. Axes that fit in a tile together share one pass over the array."""
+_TILE_BYTES = 512 << 10
+"""Within a core's own cache. Axes that fit in a tile together share one pass over the array."""
 
 _LINE_BYTES = 64
 """A cache line. Rows of a tile are that much further apart, since lengths of 2^n all fall in one set."""
@@ -36,6 +36,8 @@ class _Pass(NamedTuple):
     """The model of the array that a tile is transformed in."""
 
     tiles: list[Tile]
+    real: bool
+    """Whether the first of `axes` has only half of its spectrum."""
 
 
 def _cells(shape: Shape, axes: Sequence[int]) -> int:
@@ -50,7 +52,7 @@ def _passes(job: Fourier) -> list[_Pass]:
         if groups[-1] and _cells(shape, [*groups[-1], axis]) > most:
             groups.append([])
         groups[-1].append(axis)
-    passes = []
+    passes: list[_Pass] = []
     for group in groups:
         tile = [length if axis in group else 1 for axis, length in enumerate(shape)]
         cuts = [[slice(None)]] * len(shape)
@@ -59,8 +61,8 @@ def _passes(job: Fourier) -> list[_Pass]:
             cuts[axis] = [slice(start, start + step) for start in range(0, shape[axis], step)]
         row = tile[-1] + _LINE_BYTES // itemsize * (tile[-1] * itemsize % (4 * _LINE_BYTES) == 0)
         room = job.target.restride(tuple(tile), c_strides((*tile[:-1], row), itemsize), dtype=job.dtype)
-        passes.append(_Pass(tuple(group), room, list(itertools.product(*cuts))))
-    return passes
+        passes.append(_Pass(tuple(group), room, list(itertools.product(*cuts)), job.real and not passes))
+    return passes[::-1] if job.inverse else passes
 
 
 class Transform:
@@ -73,8 +75,9 @@ class Transform:
     def __call__(self, stream: Stream, target: int, source: int, work: int) -> None:
         out, x = host_array(placed(self._job.target, target)), host_array(placed(self._job.source, source))
         for one in self._passes:
+            into = x if out.dtype.kind == "f" and not one.real else out
             own, *shares = (
-                (one, one.tiles[at :: self._threads], out, x, work + at * self._room_bytes)
+                (one, one.tiles[at :: self._threads], into, x, work + at * self._room_bytes)
                 for at in range(self._threads)
             )
             others = [workers(max(HOST.units - 1, 1), os.getpid()).submit(self._run, *it) for it in shares]
@@ -84,28 +87,27 @@ class Transform:
                 wait(others)
             for other in others:
                 other.result()
-            x = out
+            x = into
 
     @np.errstate(all="ignore")
     def _run(self, one: _Pass, tiles: list[Tile], out: Any, x: Any, work: int) -> None:
         job, room, axes = self._job, host_array(placed(one.room, work)), one.axes
         scale = job.scale if one is self._passes[-1] else 1
         factors = host_array(scale) if isinstance(scale, Buffer) else None
-        halved = job.real and one is self._passes[0]
+        others, starts_real = axes[one.real :], one.real and not job.inverse
         for tile in tiles:
-            values, others = x[tile], axes[halved:]
-            if halved and job.inverse:
-                length = out.shape[axes[0]]
-                values = scipy.fft.irfft(values.astype(job.dtype, copy=False), length, axes[0], "forward")
-            elif halved:
+            values = x[tile]
+            if starts_real:
                 values = scipy.fft.rfft(values.astype(out.real.dtype, copy=False), axis=axes[0])
-            elif others:
+            elif others or (axes and values.dtype != job.dtype):
                 values = room[tuple(map(slice, values.shape))]
                 values[...] = x[tile]
             if others and job.inverse:
                 values = scipy.fft.ifftn(values, axes=others, norm="forward", overwrite_x=True)
             elif others:
                 values = scipy.fft.fftn(values, axes=others, overwrite_x=True)
+            if one.real and job.inverse:
+                values = scipy.fft.irfft(values, out.shape[axes[0]], axes[0], "forward")
             if scale == 1:
                 out[tile] = values
             else:

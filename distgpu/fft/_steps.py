@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from distgpu.array import bare_layout, lengths, move_steps
-from distgpu.backends import BYTE, Buffer, refuse_gradients
+from distgpu.backends import BYTE, Buffer, DType, refuse_gradients
 from distgpu.comm import Link
 from distgpu.fft._line import line_steps
 from distgpu.fft._request import Request
@@ -14,18 +14,21 @@ from distgpu.fft._workspace import Block, Workspace
 from distgpu.plan import Call, Prepared, Step, scratch
 
 
-def _legs(request: Request) -> Iterator[Leg]:
-    """An inverse real transform goes along its last axis by itself, where the array changes its size."""
-    for leg in request.legs:
-        if leg.real and request.inverse and len(leg.axes) > 1:
-            yield Leg(leg.before, leg.before, leg.axes[:-1])
-            leg = leg._replace(axes=leg.axes[-1:])
+def _legs(request: Request, dtype: DType) -> Iterator[Leg]:
+    """An inverse real transform along several axes overwrites its input, so another leg must make that."""
+    converts = dtype != request.spectrum_dtype
+    for at, leg in enumerate(request.legs):
+        if leg.real and request.inverse and len(leg.axes) > 1 and (converts or not at):
+            # A transform along the first axis costs little more than a copy.
+            count = converts or leg.axes[0] == 0
+            yield Leg(leg.before, leg.before, leg.axes[:count])
+            leg = leg._replace(axes=leg.axes[count:])
         yield leg
 
 
 def _steps(link: Link, space: Workspace, request: Request, out: Block, x: Block, overlap: bool) -> list[Step]:
     """The array goes back and forth between two pieces of scratch, and into `out` as early as it can."""
-    legs, steps = list(_legs(request)), list[Step]()
+    legs, steps = list(_legs(request, x.model.dtype)), list[Step]()
     one, other, work = (scratch(0, BYTE) for _ in range(3))
     spare = False
     if overlap:

@@ -22,7 +22,9 @@ def test_functions_and_plans_equal_numpy_and_touch_nothing_else(comm, seed):
     check_case(comm, seed)
 
 
-@pytest.mark.parametrize(("shape", "dtype"), [((70, 33, 64), "D"), ((40, 64, 131), "f"), ((3 << 15,), "d")])
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((70, 33, 64), "D"), ((40, 64, 131), "f"), ((3, 300, 260), "d"), ((3 << 15,), "d")]
+)
 def test_arrays_of_several_tiles(comm, rng, shape, dtype, monkeypatch):
     monkeypatch.setattr(dg.backends.HOST, "units", 2)
     x = noise(rng, shape, dtype)

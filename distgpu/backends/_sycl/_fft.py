@@ -24,7 +24,7 @@ class Transform:
         job = self._job
         stream.synchronize()
         out, values = self._alias(placed(job.target, target)), self._alias(placed(job.source, source))
-        for axis in reversed(job.axes):
+        for axis in job.axes if job.inverse else job.axes[::-1]:
             halved = job.real and axis == job.axes[-1]
             dtype = out.real.dtype if halved and not job.inverse else job.dtype
             # oneMKL's real transforms take few layouts, so every line is made contiguous.
