@@ -92,7 +92,7 @@ class Transform:
     @np.errstate(all="ignore")
     def _run(self, one: _Pass, tiles: list[Tile], out: Any, x: Any, work: int) -> None:
         job, room, axes = self._job, host_array(placed(one.room, work)), one.axes
-        scale = job.scale if one is self._passes[-1] else 1
+        scale: Any = job.scale if one is self._passes[-1] else 1
         factors = host_array(scale) if isinstance(scale, Buffer) else None
         others, starts_real = axes[one.real :], one.real and not job.inverse
         for tile in tiles:

@@ -96,7 +96,7 @@ def run(comm: dg.Communicator, quick: bool) -> Iterator[Row]:
         peers, phases = _peers(comm, a, s), _phases(a, s) if comm.size > 1 else {}
         ours = functools.partial(plan.forward, a, s), functools.partial(plan.backward, s, a)
         for at, name in enumerate(("forward", "backward")):
-            calls = {
+            calls: dict[str, Call] = {
                 "": ours[at],
                 **{peer: both[at] for peer, both in peers.items()},
                 **({} if at else phases),
