@@ -50,6 +50,7 @@ from distgpu.gaussians import Gaussians
 from distgpu.graph import Graph
 from distgpu.halo import Halo
 from distgpu.kernel import Kernel, atomic_add, atomic_max, atomic_min, jit
+from distgpu.rows import IndexHalo, argsort, balanced_cuts, histogram, migrate, sort
 from distgpu.scan import (
     associative_scan,
     cummax,
@@ -60,7 +61,6 @@ from distgpu.scan import (
     logcumsumexp,
     solve_tridiagonal,
 )
-from distgpu.rows import IndexHalo, argsort, balanced_cuts, histogram, migrate, sort
 
 __version__ = "0.1.0"
 
@@ -83,8 +83,8 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
-    "associative_scan",
     "argsort",
+    "associative_scan",
     "atomic_add",
     "atomic_max",
     "atomic_min",

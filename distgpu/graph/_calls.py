@@ -47,7 +47,8 @@ def call_node(function: Any, arguments: Any, keywords: dict[str, Any], state: di
     if not hasattr(function, "_describe"):
         raise BadType(
             f"a graph cannot record {name}. add takes a Kernel, a scan, a reduction, a blocking collective, "
-            "add_noise, a Redistribution or a halo's method; graph.native and graph.host take any function"
+            "add_noise, a Redistribution or a method of a halo or an FFT plan; graph.native and graph.host "
+            "take any function"
         )
     given = inspect.signature(function).bind(*arguments, **keywords)
     given.apply_defaults()
