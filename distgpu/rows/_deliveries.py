@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 
 from distgpu.backends import BYTE, word_size
@@ -21,6 +22,12 @@ class Deliveries:
         self.sent = sent
         self.received = alltoall_integers(comm, sent) if comm.size > 1 else sent
         self.arrivals = sum(self.received)
+
+    def reversed(self) -> Deliveries:
+        """The same items, as if each had come from the rank that it is bound for."""
+        other = copy.copy(self)
+        other.sent, other.received, other.arrivals = self.received, self.sent, sum(self.sent)
+        return other
 
     def there(self, link: Link, widths: Sequence[int], target: Rows, source: Rows) -> list[Step]:
         """A row for each item goes to that item's rank."""

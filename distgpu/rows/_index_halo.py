@@ -52,9 +52,11 @@ class IndexHalo(Unpicklable):
                 bound = plan.bind()
             plan.execute(bound, stream)
             stream.synchronize()  # Later calls may come on other streams.
-        pattern = Pattern(owned, wanted.shape, routes, device, (order, served))
-        self._comm, self._facts = comm, {"plan": int(routes.tag)}
-        self._operations = {name: pattern.operation(name) for name in ("fetch", "accumulate")}
+        self._adopt(comm, Pattern(owned, wanted.shape, routes, device, (order, served)), "IndexHalo")
+
+    def _adopt(self, comm: Communicator, pattern: Pattern, owner: str, *more: str) -> None:
+        self._comm, self._facts = comm, {"plan": int(pattern.deliveries.tag)}
+        self._operations = {name: pattern.operation(owner, name) for name in ("fetch", "accumulate", *more)}
 
     def __enter__(self) -> Self:
         return self
@@ -68,7 +70,7 @@ class IndexHalo(Unpicklable):
 
     def _call(self, name: str, fields: Sequence[Any], others: Sequence[Any]) -> Invocation:
         if not self._operations:
-            raise BadValue(f"{name}: this IndexHalo is closed")
+            raise BadValue(f"{name}: this {type(self).__name__} is closed")
         arrays = (*fields, *others)
         return Invocation(
             self._operations[name], peers_of(self._comm), (len(fields),), arrays, facts=self._facts

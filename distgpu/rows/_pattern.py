@@ -62,11 +62,11 @@ class Pattern:
         """The indices' positions, owner by owner, and the local rows that the ranks ask for."""
         self._met: set[Any] = set()
 
-    def operation(self, name: str) -> Operation:
+    def operation(self, owner: str, name: str) -> Operation:
         def agrees(peers: Peers, mode: Mode) -> bool:
             return not self._met and mode != "record"
 
-        return Operation(f"IndexHalo.{name}", getattr(self, name), PlanCache(256), True, False, agrees)
+        return Operation(f"{owner}.{name}", getattr(self, name), PlanCache(256), True, False, agrees)
 
     def _begin(self, call: Call, fields: list[Buffer]) -> tuple[Link, list[int], Region | None, Region]:
         device = fields[0].device
@@ -100,7 +100,7 @@ class Pattern:
 
         each = [call.answering(place, call.ranks.device) for place in range(count, 2 * count)]
         steps = densely(call, range(count), range(count, 2 * count), build)
-        return _prepared(
+        return prepared(
             call, link, steps, each[0] if count == 1 else lambda arrays: tuple(one(arrays) for one in each)
         )
 
@@ -125,10 +125,10 @@ class Pattern:
 
         with ordered(*targets):
             steps = densely(call, range(count, 2 * count), range(count), build, updates=True)
-        return _prepared(call, link, steps, lambda _: None)
+        return prepared(call, link, steps, lambda _: None)
 
 
-def _prepared(call: Call, link: Link, steps: list[Step], answer: Callable[[list[Any]], Any]) -> Prepared:
+def prepared(call: Call, link: Link, steps: list[Step], answer: Callable[[list[Any]], Any]) -> Prepared:
     return call.prepared(
         link.device, steps, call.agrees.then(answer) if isinstance(call.agrees, _Unmet) else answer
     )
