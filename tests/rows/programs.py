@@ -1,10 +1,13 @@
-from distgpu.rows import _histogram, _local_sort, _merge, _sort_rows, _splitters
+import numpy as np
+
+from distgpu.rows import _histogram, _local_sort, _merge, _neighbours, _particle_halo, _sort_rows, _splitters
 
 
 def programs():
-    """Those of the sort and the histogram."""
+    single = np.dtype("float32")
     kernels = [
         *(_local_sort.encoding(2), _local_sort.decoding(8), _splitters.counting(4), _sort_rows.SHIFT),
         *(_histogram.BIN, _histogram.ADD_COPIES),
+        *(_neighbours.place(single), _neighbours.COUNT, _neighbours.LIST, *_particle_halo.kernels(single)),
     ]
     return [*map(_merge.merge_program, (1, 8)), *(kernel._program(1) for kernel in kernels)]
