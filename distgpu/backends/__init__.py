@@ -5,6 +5,7 @@ from distgpu.backends._arrays import (
     as_array,
     as_shape,
     check_in_place,
+    check_one_device,
     check_out,
     duplicate,
     full,

@@ -6,7 +6,7 @@ import copy
 import math
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -88,6 +88,12 @@ def check_in_place(buffer: Buffer, name: str, array: Any) -> Buffer:
     if buffer.broadcast:
         raise BadValue(f"{name} is a broadcast view, whose elements share memory")
     return buffer
+
+
+def check_one_device(buffers: Sequence[Buffer]) -> None:
+    for buffer in buffers:
+        if buffer.device is not buffers[0].device:
+            raise BadType(f"the arrays lie on {buffers[0].device} and {buffer.device}")
 
 
 def check_out(out: Buffer, shape: Shape, dtype: DType, device: Device) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from distgpu._errors import BadType, BadValue
-from distgpu.backends import Buffer, Device, Shape, as_dtype, check_out, copy_to, ordered
+from distgpu.backends import Buffer, Device, Shape, as_dtype, check_one_device, check_out, copy_to, ordered
 from distgpu.comm import Link, Peers
 from distgpu.plan import (
     Call,
@@ -23,7 +23,7 @@ from distgpu.plan import (
 )
 from distgpu.rows._copy import Rows, row_bytes
 from distgpu.rows._deliveries import Deliveries
-from distgpu.rows._row_fields import check_one_device, describe, row_fields
+from distgpu.rows._row_fields import describe, row_fields
 from distgpu.rows._row_sums import add_rows
 
 _OWNED = "those that this rank owns"

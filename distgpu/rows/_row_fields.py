@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from distgpu._errors import BadType, BadValue
+from distgpu._errors import BadValue
 from distgpu.array import DistArray
-from distgpu.backends import Buffer, Shape, as_dtype, check_in_place, refuse_gradients, view
+from distgpu.backends import Buffer, Shape, as_dtype, check_in_place, check_one_device, refuse_gradients, view
 from distgpu.kernel import warn_of_other_cuts
 
 
@@ -27,12 +27,6 @@ def row_fields(arrays: Sequence[Any], rows: Shape, why: str, written: str = "") 
             raise BadValue(f"{which} has shape {field.shape}, but needs {count} rows, {why}")
     check_one_device(fields)
     return fields
-
-
-def check_one_device(fields: Sequence[Buffer]) -> None:
-    for field in fields:
-        if field.device is not fields[0].device:
-            raise BadType(f"the arrays lie on both {fields[0].device} and {field.device}")
 
 
 def describe(fields: Sequence[Buffer]) -> str:
