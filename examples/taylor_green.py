@@ -1,6 +1,6 @@
 """The Taylor-Green vortex in a periodic box, by a pseudo-spectral method.
 
-    mpiexec -n 4 python examples/taylor_green.py --cells 64 --until 6 --picture vortex.png
+    mpiexec -n 4 python examples/taylor_green.py --cells 64 --until 4 --picture vortex.png
 
 Derivatives are taken of the velocity's spectrum, and products on the grid. In 3-D the vortex breaks up into
 turbulence. With --dims 2 it keeps its shape, and its energy decays as exp(-4 t / Reynolds).
@@ -66,8 +66,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--cells", type=int, default=64, help="along each axis")
     parser.add_argument("--dims", type=int, choices=(2, 3), default=3)
-    parser.add_argument("--reynolds", type=float, default=400)
-    parser.add_argument("--until", type=float, default=6, help="the time at which to stop")
+    parser.add_argument("--reynolds", type=float, default=200)
+    parser.add_argument("--until", type=float, default=4, help="the time at which to stop")
     parser.add_argument("--save", metavar="NPY", help="for the velocity's last component")
     parser.add_argument("--picture", metavar="PNG", default="vortex.png")
     args = parser.parse_args()

@@ -22,6 +22,7 @@ def test_functions_and_plans_equal_numpy_and_touch_nothing_else(comm, seed):
     check_case(comm, seed)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("shape", "dtype"), [((70, 33, 64), "D"), ((40, 64, 131), "f"), ((3, 300, 260), "d"), ((3 << 15,), "d")]
 )
@@ -34,6 +35,7 @@ def test_arrays_of_several_tiles(comm, rng, shape, dtype, monkeypatch):
     assert_close(plan.backward(s), x, x.dtype)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(("dtype", "result"), [("i2", "D"), ("?", "D"), ("f2", "F")])
 def test_other_numbers_get_numpys_precision(comm, rng, dtype, result):
     a = dg.distribute(comm, x := noise(rng, (6, 5), "i2").astype(dtype), root=None)
