@@ -126,7 +126,7 @@ class Plan:
     def frequencies(self, spacing: Any = 1, *, whole: bool = True) -> tuple[Any, ...]:
         """`numpy.fft.fftfreq`, or `rfftfreq`, for each of the plan's axes, in its precision. Not collective.
 
-        Each lies on the device and broadcasts against the global spectrum, or without `whole` against its
+        Each is a `comm.xp` array that broadcasts against the global spectrum, or without `whole` against its
         `local` block. `spacing` is the distance between points: one number, or one for each of the axes.
         """
         request, layout = self._directions[0].request, self._directions[0].layout
@@ -137,13 +137,13 @@ class Plan:
                 f"frequencies: spacing is a finite number other than 0, or one for each of the axes "
                 f"{request.axes}, not {spacing!r}"
             )
-        found = []
+        # As `xp`'s arrays, since SYCL's own have no arithmetic.
+        xp: Any = self._device.xp
+        found, dtype = [], np.finfo(request.spectrum_dtype).dtype
         for axis, step in zip(request.axes, steps, strict=True):
             kind = np.fft.rfftfreq if request.real and axis == request.axes[-1] else np.fft.fftfreq
             values, own = kind(request.shape[axis], float(step)), layout.box[axis]
             values = values if whole else values[own.start : own.stop]
             shape = [len(values) if at == axis else 1 for at in range(len(request.shape))]
-            found.append(
-                as_array(self._device, values.reshape(shape), np.finfo(request.spectrum_dtype).dtype)
-            )
+            found.append(xp.asarray(as_array(self._device, values.reshape(shape), dtype)))
         return tuple(found)

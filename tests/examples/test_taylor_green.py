@@ -8,8 +8,8 @@ from PIL import Image
 
 pytestmark = pytest.mark.once
 
-RANKS = (1, 3)
-COMMANDS = {"flat": "--dims 2 --cells 14 --reynolds 10 --until 1", "early": "--cells 10 --until 0.01"}
+RANKS = (1, 2)
+COMMANDS = {"flat": "--dims 2 --cells 15 --reynolds 10 --until 1", "early": "--cells 11 --until 0.01"}
 
 
 @pytest.fixture(scope="module")
@@ -28,19 +28,19 @@ def results(run_examples, folder):
 
 
 def test_in_two_dimensions_it_only_decays(results, folder):
-    energies, v = results["flat", 3]
-    x, y = np.ix_(*[np.arange(14) * 2 * np.pi / 14] * 2)
+    energies, v = results["flat", 2]
+    x, y = np.ix_(*[np.arange(15) * 2 * np.pi / 15] * 2)
     assert energies == pytest.approx((0.25, 0.25 * np.exp(-0.4)), rel=1e-7)
     np.testing.assert_allclose(v, -np.cos(x) * np.sin(y) * np.exp(-0.2), atol=1e-8)
-    assert len(Image.open(folder / "flat-3.png").getcolors()) > 10
+    assert len(Image.open(folder / "flat-2.png").getcolors()) > 10
 
 
 def test_in_three_the_pressure_starts_a_flow_along_z(results):
-    x, y, z = np.ix_(*[np.arange(10) * 2 * np.pi / 10] * 3)
+    x, y, z = np.ix_(*[np.arange(11) * 2 * np.pi / 11] * 3)
     first_order = 0.01 / 8 * (np.cos(2 * x) + np.cos(2 * y)) * np.sin(2 * z)
-    np.testing.assert_allclose(results["early", 3][1], first_order, atol=3e-5)
+    np.testing.assert_allclose(results["early", 2][1], first_order, atol=3e-5)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_rank_count_changes_only_the_rounding(results, name):
-    np.testing.assert_allclose(results[name, 3][1], results[name, 1][1], rtol=0, atol=1e-14)
+    np.testing.assert_allclose(results[name, 2][1], results[name, 1][1], rtol=0, atol=1e-14)

@@ -74,7 +74,7 @@ def test_frequencies_differentiate_a_wave(comm, rng):
     s, (fx, fy) = plan.forward(a), plan.frequencies((0.5, 0.25))
     np.testing.assert_array_equal(dg.to_numpy(fx), np.fft.fftfreq(8, 0.5).reshape(1, 1, 8))
     np.testing.assert_array_equal(dg.to_numpy(fy), np.fft.rfftfreq(9, 0.25).reshape(5, 1, 1))
-    slope = plan.backward(s * fx * (2j * np.pi))
+    slope = plan.backward(s * (2j * np.pi * fx))
     assert_close(slope, 2 * np.pi * 3 / 4 * np.cos(phase), "d")
     assert (slope.cuts, slope.halo, slope.periodic) == (a.cuts, a.halo, a.periodic)
     own = plan.frequencies(0.5, whole=False)[0]
