@@ -96,7 +96,8 @@ class CellList:
         mask = (1 << min(size.bit_length(), 30)) - 1
         placed, points = (fixed(device.empty((size, _POINT_WORDS), INDEX)) for _ in range(2))
         keys, order = device.empty((size,), np.dtype(np.int32)), device.empty((size,), INDEX)
-        bounds = fixed(device.empty((mask + 2,), INDEX))
+        self.bounds = device.empty((mask + 65,), INDEX)
+        bounds = fixed(self.bounds)
         self._state = device.empty((4,), INDEX)
         """The fault, two lower bounds on the pairs, and the pairs."""
         steps: list[Step] = [Zero(bounds), Zero(fault := fixed(self._state))]

@@ -2,26 +2,26 @@
 
 #include "kernel/portable.h"
 
-/* Axes that the positions lack come first, and hold 0. `entry` is the row, and then nine bits of dg_tag. */
+/* Axes that the positions lack come first, and hold 0. `entry` is the row, and then the bits of dg_tag. */
 typedef struct __attribute__((aligned(16))) {
     double x, y, z;
     int64_t entry;
 } dg_point;
 
-#define DG_TAG_BITS 9
+#define DG_TAG_BITS 7
 #define DG_LARGEST 1.7976931348623157e308
 
 /* Never decreases with x, which is all that a search needs. From 2^52 widths on, doubles are about a width
  * apart or more, and each is a cell of its own. */
 DG_FN int64_t dg_cell(double x, double width) {
-    const double near = 4503599627370496.0, far = near * width, size = fmin(fabs(x), DG_LARGEST);
+    const double near = 4503599627370496.0, far = near * width, size = min(fabs(x), DG_LARGEST);
     if (size < far) return (int64_t)floor(copysign(size, x) / width);
     const int64_t cell = (int64_t)near + (int64_t)(dg_double_bits(size) - dg_double_bits(far));
     return x < 0 ? -cell : cell;
 }
 
-/* Tells apart the cells of one search, which may share a bucket. */
-DG_FN int64_t dg_tag(int64_t a, int64_t b, int64_t c) { return (a & 7) << 6 | (b & 7) << 3 | (c & 7); }
+/* A strip is 64 cells along the last axis. The tag tells apart those of one search, which may share buckets. */
+DG_FN int64_t dg_tag(int64_t a, int64_t b, int64_t c) { return (a & 7) << 4 | (b & 7) << 1 | (c >> 6 & 1); }
 
 DG_FN uint64_t dg_mix(uint64_t hash, int64_t word) {
     hash = (hash ^ (uint64_t)word) * 0x9e3779b97f4a7c15UL;
@@ -29,9 +29,9 @@ DG_FN uint64_t dg_mix(uint64_t hash, int64_t word) {
     return hash ^ hash >> 32;
 }
 
-/* Cells that follow one another along the last axis mostly do so in memory too. */
+/* A strip has consecutive buckets, so there are mask + 64 in all. */
 DG_FN int32_t dg_bucket(int64_t a, int64_t b, int64_t c, int32_t mask) {
-    return (int32_t)((dg_mix(dg_mix(dg_mix(1, a), b), c >> 6) + (uint64_t)(c & 63)) & (uint64_t)mask);
+    return (int32_t)(dg_mix(dg_mix(dg_mix(1, a), b), c >> 6) & (uint64_t)mask) + (int32_t)(c & 63);
 }
 
 /* Returns the point's bucket. */
@@ -51,19 +51,21 @@ typedef struct {
     double width, scale, limit;
 } dg_cells;
 
-/* The statements run for each cell near `p`, with its `tag` and its bucket's `first` and `stop`. */
-#define DG_EACH_CELL(cells, p, ...)                                                                          \
-    {                                                                                                        \
-        const double w = cells.width, wx = cells.axes > 2 ? w : 0, wy = cells.axes > 1 ? w : 0;              \
-        const int64_t a0 = dg_cell(p.x - wx, w), b0 = dg_cell(p.y - wy, w), c0 = dg_cell(p.z - w, w);        \
-        const int64_t a1 = dg_cell(p.x + wx, w), b1 = dg_cell(p.y + wy, w), c1 = dg_cell(p.z + w, w);        \
-        for (int64_t a = a0; a <= a1; a++)                                                                   \
-            for (int64_t b = b0; b <= b1; b++)                                                               \
-                for (int64_t c = c0; c <= c1; c++) {                                                         \
-                    const int64_t* bucket = cells.bounds + dg_bucket(a, b, c, cells.mask);                   \
-                    const int64_t tag = dg_tag(a, b, c), first = bucket[0], stop = bucket[1];                \
-                    __VA_ARGS__                                                                              \
-                }                                                                                            \
+/* The statements run for each cell near `p`, or with `joined` for each strip's part of them. They get its `tag`,
+ * and the `first` and `stop` of its points. */
+#define DG_EACH_RUN(cells, p, joined, ...)                                                                 \
+    {                                                                                                      \
+        const double w = cells.width, wx = cells.axes > 2 ? w : 0, wy = cells.axes > 1 ? w : 0;            \
+        const int64_t a0 = dg_cell(p.x - wx, w), b0 = dg_cell(p.y - wy, w), c0 = dg_cell(p.z - w, w);      \
+        const int64_t a1 = dg_cell(p.x + wx, w), b1 = dg_cell(p.y + wy, w), c1 = dg_cell(p.z + w, w);      \
+        for (int64_t a = a0; a <= a1; a++)                                                                 \
+            for (int64_t b = b0; b <= b1; b++)                                                             \
+                for (int64_t c = c0, run; c <= c1; c += run) {                                             \
+                    run = joined ? min(c1, c | 63) - c + 1 : 1;                                            \
+                    const int64_t* bucket = cells.bounds + dg_bucket(a, b, c, cells.mask);                 \
+                    const int64_t tag = dg_tag(a, b, c), first = bucket[0], stop = bucket[run];            \
+                    __VA_ARGS__                                                                            \
+                }                                                                                          \
     }
 
 /* Without branches, since about one candidate in six is a neighbour. */
@@ -76,14 +78,16 @@ DG_FN int32_t dg_is_neighbour(dg_cells cells, dg_point p, dg_point q, int64_t ta
 /* The neighbours whose rows are below `end`. */
 DG_FN int64_t dg_count(dg_cells cells, dg_point p, int64_t end) {
     int64_t count = 0;
-    DG_EACH_CELL(cells, p, for (int64_t at = first; at < stop; at++) {
+    DG_EACH_RUN(cells, p, true, for (int64_t at = first; at < stop; at++) {
         const dg_point q = cells.points[at];
         count += dg_is_neighbour(cells, p, q, tag) & (!end | (q.entry >> DG_TAG_BITS < end));
     })
     return count;
 }
 
-#define DG_SHORT 128
+/* A short list fits in the 1 KiB of stack that CUDA sets aside for each thread anyway. */
+#define DG_SHORT 224
+#define DG_BATCH 16
 
 /* Count the neighbours of `p`, unless that is done or the pairs are known to be more than `room`. There are at
  * least least[0], the sum of the long lists so far, and at least least[1], those of one tight cluster. */
@@ -101,18 +105,24 @@ DG_FN void dg_count_row(dg_cells cells, dg_point p, int64_t rows, int64_t room, 
 
 /* Up to DG_SHORT rows below 2^31. Each one's place is the number of smaller ones, which takes no branches. */
 DG_FN void dg_list_few(dg_cells cells, dg_point p, int64_t* list) {
-    int32_t found[DG_SHORT + 16], count = 0;
-    DG_EACH_CELL(cells, p, for (int64_t at = first; at < stop; at++) {
+    int32_t found[DG_SHORT + DG_BATCH], count = 0;
+    DG_EACH_RUN(cells, p, true, for (int64_t at = first; at < stop; at++) {
         const dg_point q = cells.points[at];
         found[count] = (int32_t)(q.entry >> DG_TAG_BITS);
         count += dg_is_neighbour(cells, p, q, tag);
     })
-    for (int32_t at = 0; at < 16; at++) found[count + at] = 0x7fffffff;
-    for (int32_t one = 0; one < count; one++) {
-        const int32_t row = found[one];
-        int32_t place = 0;
-        for (int32_t at = 0; at < ((count + 15) & ~15); at++) place += found[at] < row;
-        list[place] = row;
+    for (int32_t k = 0; k < DG_BATCH; k++) found[count + k] = 0;
+    for (int32_t batch = 0; batch < count; batch += DG_BATCH) {
+        int32_t rows[DG_BATCH], places[DG_BATCH];
+        for (int32_t k = 0; k < DG_BATCH; k++) rows[k] = found[batch + k], places[k] = 0;
+        for (int32_t at = 0; at < count; at++) {
+#if DG_HOST
+#pragma omp simd
+#endif
+            for (int32_t k = 0; k < DG_BATCH; k++) places[k] += found[at] < rows[k];
+        }
+        for (int32_t k = 0; k < DG_BATCH; k++)
+            if (batch + k < count) list[places[k]] = rows[k];
     }
 }
 
@@ -120,7 +130,7 @@ DG_FN void dg_list_few(dg_cells cells, dg_point p, int64_t* list) {
  * writes from the other end, so it needs no scratch. */
 DG_FN void dg_list_many(dg_cells cells, dg_point p, int64_t length, int64_t* list) {
     int64_t count = 0, step = 1;
-    DG_EACH_CELL(cells, p, {
+    DG_EACH_RUN(cells, p, false, {
         const int64_t start = step > 0 ? 0 : length - 1, end = step > 0 ? length : -1;
         int64_t to = start, from = end - step * count;
         for (int64_t at = step > 0 ? first : stop - 1; first <= at && at < stop; at += step) {

@@ -5,6 +5,7 @@ import pytest
 from scipy.spatial import cKDTree
 
 import distgpu as dg
+from distgpu.backends import ordered, view
 from distgpu.rows import _neighbours
 
 
@@ -25,7 +26,7 @@ def by_tree(points, cutoff, own=None):
 
 CLOUDS = {
     "uniform": lambda rng, shape: rng.uniform(-1, 1, shape) * (shape[0] / 30) ** (1 / shape[1]),
-    "cluster": lambda rng, shape: rng.normal(0, 0.6, shape),
+    "cluster": lambda rng, shape: rng.normal(0, 0.4, shape),
     "lattice": lambda rng, shape: rng.integers(-4, 5, shape) / 2,
     "tenths": lambda rng, shape: rng.integers(-9, 10, shape) * 0.2,
     "strays": lambda rng, shape: rng.normal(0, 1, shape) + rng.choice([0, 0, 3e9, -1e19, 1e37], shape),
@@ -43,6 +44,12 @@ def test_the_lists_are_those_of_a_kd_tree(comm, cloud, axes, dtype):
         assert lists_of(comm, points, 1.0, own) == by_tree(points, 1.0, own)
 
 
+def test_lists_on_both_sides_of_the_length_that_is_sorted_another_way(comm):
+    points = np.random.default_rng(0).permutation(500)[:, None] / 128
+    lists = lists_of(comm, points, 1.0)
+    assert {223, 224, 225} <= set(map(len, lists)) and lists == by_tree(points, 1.0)
+
+
 def test_a_pair_at_exactly_the_cutoff_counts(comm):
     points = np.array([[0.0, 0.0], [3.0, 4.0]])
     assert lists_of(comm, points, 5) == [[1], [0]]
@@ -57,22 +64,22 @@ def test_squares_neither_overflow_nor_vanish(comm, cutoff):
 
 @pytest.mark.parametrize("cutoff", [1.0, 1e-300])
 def test_points_past_the_integers_do_not_share_a_cell(comm, cutoff):
-    """If they did, this would compare 10^11 pairs."""
-    points = np.repeat(np.geomspace(1e20, 1e308, 150_000), 2)[:, None]
-    starts, others = map(dg.to_numpy, dg.neighbours(comm.asarray(points), cutoff))
-    np.testing.assert_array_equal(starts, np.arange(len(points) + 1))
-    np.testing.assert_array_equal(others, np.arange(len(points)) ^ 1)
+    points = np.repeat(np.geomspace(1e20, 1e308, 2000), 2)[:, None]
+    assert lists_of(comm, points, cutoff) == [[row ^ 1] for row in range(len(points))]
+    with ordered(rows := view(comm.asarray(points))) as stream:
+        bounds = _neighbours.CellList(stream, [rows], cutoff).bounds
+    assert np.diff(dg.to_numpy(bounds.owner)).max() <= 20
 
 
 def test_a_long_list_is_merged_from_its_cells(comm):
-    points = np.random.default_rng(0).uniform(-1, 1, (200_000, 3))
+    points = np.random.default_rng(0).uniform(-1, 1, (50_000, 3))
     points[0] = 0
     assert lists_of(comm, points, 1.0, 1) == [np.flatnonzero((points**2).sum(1) <= 1)[1:].tolist()]
 
 
 def test_counting_goes_on_once_the_pairs_are_known_to_fit(comm, monkeypatch):
     monkeypatch.setattr(_neighbours, "_FIRST_ROOM", 500)
-    points = np.random.default_rng(0).normal(0, 0.6, (500, 2))
+    points = np.random.default_rng(0).normal(0, 0.5, (500, 2))
     assert lists_of(comm, points, 1.0, 400) == by_tree(points, 1.0, 400)
 
 
