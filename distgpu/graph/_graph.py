@@ -61,7 +61,7 @@ class Graph(Unpicklable):
         """Record `function(*arguments, **keywords)`. A call that has a result needs `out=`.
 
         `function` is a `Kernel`, a scan, `dg.sum` or another reduction, a communicator's blocking
-        collective, `Gaussians.add_noise`, or a method of a `Halo` or an `IndexHalo`. An array of one
+        collective, `Gaussians.add_noise`, or a method of any kind of halo. An array of one
         element that is given as a scalar is read in each run.
         """
         self._check_unbuilt(after)
