@@ -50,7 +50,7 @@ from distgpu.gaussians import Gaussians
 from distgpu.graph import Graph
 from distgpu.halo import Halo
 from distgpu.kernel import Kernel, atomic_add, atomic_max, atomic_min, jit
-from distgpu.rows import IndexHalo, argsort, balanced_cuts, histogram, migrate, sort
+from distgpu.rows import IndexHalo, ParticleHalo, argsort, balanced_cuts, histogram, migrate, neighbours, sort
 from distgpu.scan import (
     associative_scan,
     cummax,
@@ -77,6 +77,7 @@ __all__ = [
     "Kernel",
     "MismatchError",
     "Redistribution",
+    "ParticleHalo",
     "Request",
     "Series",
     "Timeout",
@@ -114,6 +115,7 @@ __all__ = [
     "mean",
     "migrate",
     "min",
+    "neighbours",
     "norm",
     "ones",
     "ones_like",

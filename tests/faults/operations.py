@@ -97,6 +97,12 @@ def index_halo(comm, folder):
     return lambda: dg.IndexHalo(comm, ROWS, indices).close()
 
 
+def particle_halo(comm, folder):
+    a = dg.zeros(comm, comm.size, periodic=True)
+    x = comm.asarray(comm.rank + np.arange(ROWS)[:, None] / ROWS)
+    return lambda: dg.ParticleHalo(a, x, 0.25).close()
+
+
 def fetch(comm, folder):
     ghosts, x = dg.IndexHalo(comm, ROWS, neighbours_rows(comm)), comm.ones((ROWS, 3), "float32")
     return lambda: ghosts.fetch(x)
@@ -176,6 +182,7 @@ OPERATIONS = {
     "argsort": on(line, dg.argsort),
     "histogram": on(line, lambda a: dg.histogram(a, weights=a)),
     "balanced_cuts": on(line, dg.balanced_cuts),
+    "ParticleHalo": particle_halo,
     "relocate": relocate,
     "add_noise": on(scene, lambda g: g.add_noise(1e-3, step=1)),
     "grow": on(scene, lambda g: g.grow(4 * g.comm.size, step=1)),

@@ -32,6 +32,7 @@ SUITES = (
     "gaussians",
     "strategy",
     "halo",
+    "particles",
     "graph",
     "scan",
     "gradients",
