@@ -119,13 +119,11 @@ class CellList:
         return kernel._step(self._stream.device, self._size, *self._operands, *operands)
 
     def _room_for(self, pairs: int) -> Buffer:
-        device = self._stream.device
         try:
-            return self._parts[0].library.empty(device, as_shape(pairs), INDEX)
-        except OutOfMemory:
+            return self._parts[0].library.empty(self._stream.device, as_shape(pairs), INDEX)
+        except OutOfMemory as error:
             raise OutOfMemory(
-                f"neighbours: there are {pairs:,} pairs or more, of 8 bytes each, and no memory on {device} "
-                "for them: use a smaller cutoff, or more ranks"
+                f"neighbours: there are {pairs:,} pairs or more ({error}): use a smaller cutoff, or more ranks"
             ) from None
 
     def count(self, starts: Region) -> int:

@@ -86,12 +86,13 @@ def _block_table(device: Device, layout: Layout) -> Region:
 
 def _check_room(device: Device, copies: int, axes: int) -> None:
     """A host gives out several arrays that each fit, and ends the process once they are written."""
+    copies = min(copies, 10**18)
     try:
         device.allocate(*as_shape(copies * 8 * (4 + 4 * axes)))
-    except OutOfMemory:
+    except OutOfMemory as error:
         raise OutOfMemory(
-            f"ParticleHalo: this rank's particles have {min(copies, 10**18):,} copies or more, and there is "
-            f"no memory on {device} for them: use a smaller cutoff, which is measured in cells"
+            f"ParticleHalo: this rank's particles have {copies:,} copies or more ({error}): "
+            "use a smaller cutoff, which is measured in cells"
         ) from None
 
 

@@ -84,7 +84,7 @@ def test_counting_goes_on_once_the_pairs_are_known_to_fit(comm, monkeypatch):
 
 
 def test_more_pairs_than_fit_in_memory_are_refused_without_counting_them(comm):
-    with pytest.raises(MemoryError, match=r"999,999,000,000 pairs or more.*smaller cutoff"):
+    with pytest.raises(MemoryError, match=r"999,999,000,000 pairs or more .*smaller cutoff"):
         dg.neighbours(comm.zeros((10**6, 1), "float32"), 1)
 
 

@@ -17,7 +17,7 @@ import distgpu as dg
 from distgpu._errors import Error
 from distgpu.array import least_surface
 from distgpu.backends import ordered, view
-from distgpu.cli._bench._timing import Row, measure, optional
+from distgpu.cli._bench._timing import Call, Row, measure, optional
 from distgpu.comm import Communicator, device_of
 from distgpu.plan import fixed
 from distgpu.rows import CellList
@@ -39,7 +39,7 @@ def _lists(comm: Communicator, case: str, points: Any, cutoff: float) -> Row:
             raise Error("neighbours and cKDTree disagree")
     with ordered(rows) as stream:
         cells = CellList(stream, [rows], cutoff)
-        phases = {
+        phases: dict[str, Call] = {
             "sort": functools.partial(CellList, stream, [rows], cutoff),
             "count": functools.partial(cells.count, table),
             "list": functools.partial(cells.lists, table, pairs),
@@ -69,7 +69,7 @@ def run(comm: Communicator, quick: bool) -> Iterator[Row]:
         box = dg.empty(comm, [side * n for n in grid], "int8", grid=grid, periodic=True)
         x = comm.asarray(liquid + np.array(box.offset, "float32"))
         with dg.ParticleHalo(box, x, 2.5) as near:
-            calls = {
+            calls: dict[str, Call] = {
                 "ParticleHalo": functools.partial(dg.ParticleHalo, box, x, 2.5),
                 "refresh": functools.partial(near.refresh, x),
                 "accumulate": functools.partial(near.accumulate, near.positions, comm.zeros(x.shape, "f4")),
