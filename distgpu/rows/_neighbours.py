@@ -123,7 +123,7 @@ class CellList:
             return self._parts[0].library.empty(self._stream.device, as_shape(pairs), INDEX)
         except OutOfMemory as error:
             raise OutOfMemory(
-                f"neighbours: there are {pairs:,} pairs or more ({error}): use a smaller cutoff, or more ranks"
+                f"neighbours: found {pairs:,} pairs or more ({error}): use a smaller cutoff, or more ranks"
             ) from None
 
     def count(self, starts: Region) -> int:
