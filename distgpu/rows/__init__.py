@@ -17,7 +17,7 @@ from distgpu.rows._histogram import histogram
 from distgpu.rows._index_halo import IndexHalo
 from distgpu.rows._indices import INDEX, OFFSET
 from distgpu.rows._migrate import migrate
-from distgpu.rows._sort import argsort, sort
-from distgpu.rows._sort_rows import RowSort
 from distgpu.rows._neighbours import CellList, neighbours
 from distgpu.rows._particle_halo import ParticleHalo
+from distgpu.rows._sort import argsort, sort
+from distgpu.rows._sort_rows import RowSort
