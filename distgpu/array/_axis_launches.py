@@ -28,11 +28,10 @@ _LIGHT_BYTES = 8  # of a partial; larger ones leave no registers for wide or man
 _HEAVY_BYTES = 32  # of a partial; a round of eight such would spill registers
 _LOADS, _FEW_LOADS, _HEAVY_LOADS = 16, 8, 4  # in flight for each thread; the first for single light items
 _LEAST_ALONG = 16  # threads for a line if there are many lines: each more adds to the tree between them
-_ROW_BYTES = (
-    256  # that a group reads of each row of neighbouring lines: whole cache lines, ghost cells or not
-)
+_LEAST_ACROSS = 64  # threads for neighbouring lines, so that memory delivers long pieces of their rows
+_ROW_BYTES = 256  # of such a piece in a reproducible sum, whose few rounds need more threads along the line
 _MOST_ROUNDS = 16  # a thread adds them one by one, so the rounding error grows with them
-_GROUPS_PER_UNIT = 16  # a few waves, so that the last one matters little
+_GROUPS_PER_UNIT = 4  # keep memory busy; cutting the lines for more costs a second launch
 
 
 class Axis(NamedTuple):
@@ -126,7 +125,8 @@ def _in_groups(
     batches, enough = -(-axis.length // batch), _GROUPS_PER_UNIT * device.units
     rounds = 2 if exact else _MOST_ROUNDS  # Two that are added one by one are still the tree.
 
-    least_width = 1 if fastest else _power_of_two(min(_ROW_BYTES // (wide * x.dtype.itemsize), lines))
+    across = _ROW_BYTES // (wide * x.dtype.itemsize) if exact else _LEAST_ACROSS
+    least_width = 1 if fastest else _power_of_two(min(across, lines))
     along = min(_power_of_two(batches), THREADS // least_width)
     while along > _LEAST_ALONG and 2 * batches <= along * rounds and lines * along >= 2 * enough * THREADS:
         along //= 2

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +10,7 @@ from distgpu.backends import Device
 from distgpu.kernel import Operator, Program, element_type, skeleton
 from distgpu.plan import Launch, Region, Step, Zero, scratch
 from distgpu.scan._lines import Lines
-from distgpu.scan._tuning import SECTOR_WORDS, Block, gpu_block, planes
+from distgpu.scan._tuning import LINE_WORDS, Block, gpu_block, planes
 
 _BOARD_HEAD = 16
 """Words before the posts, which then start on a cache line. The first counts the blocks that have started."""
@@ -26,18 +25,19 @@ def _packed(operator: Operator, lines: Lines) -> bool:
 
 def _post_words(operator: Operator, lines: Lines) -> int:
     last, offset = list((operator.partial.fields or {}).values())[-1][:2]
-    return 1 if _packed(operator, lines) else -(-(offset + last.itemsize) // 6)
+    nbytes = offset + last.itemsize
+    return 1 if _packed(operator, lines) or nbytes <= 6 else 2 * -(-nbytes // 12)
 
 
 def _post_stride(operator: Operator, lines: Lines, block: Block) -> int:
-    """The words of one tile's posts, in whole sectors."""
-    return -(-block.tile.width * _post_words(operator, lines) // SECTOR_WORDS) * SECTOR_WORDS
+    """The words of one tile's posts, in whole cache lines."""
+    return -(-block.tile.width * _post_words(operator, lines) // LINE_WORDS) * LINE_WORDS
 
 
 def board_size(operator: Operator, lines: Lines, block: Block) -> tuple[int, int]:
     """The posts of one line, and the words of the whole board."""
     layers, tiles, strips = block.tile.counts(lines)
-    posts = sum((tiles - 1) >> bit for bit in range(0, 32, block.radix_bits))
+    posts = 0 if block.walks else sum((tiles - 1) >> bit for bit in range(0, 32, block.radix_bits))
     return posts, _BOARD_HEAD + layers * strips * posts * _post_stride(operator, lines, block)
 
 
@@ -67,6 +67,7 @@ def program(operator: Operator, lines: Lines, block: Block, totals: bool) -> Pro
         DG_SPAN=block.tile.span,
         DG_WIDTH=block.tile.width,
         DG_CHAINED=block.chained,
+        DG_WALKS=block.walks,
         DG_RADIX_BITS=block.radix_bits,
         DG_BOARD_HEAD=_BOARD_HEAD,
         DG_PACKED=_packed(operator, lines),
@@ -91,14 +92,15 @@ class SinglePass:
     ) -> list[Step]:
         operator, lines = self._operator, self._lines
         block = gpu_block(operator, lines)
-        _, tiles, strips = counts = block.tile.counts(lines)
+        layers, tiles, strips = block.tile.counts(lines)
         posts, words = board_size(operator, lines, block)
         board = scratch(words, "uint64") if posts else None
         signature = "Rqqq" * len(x) + "W" * len(operator.outputs) + "RWqqqqIII"
         entry = program(operator, lines, block, totals).entry(self._device, "dg_tile", signature)
         arrays = [*lines.arguments(x), *out, *[0] * (len(operator.outputs) - len(out))]
         sizes = (lines.outer, lines.length, lines.inner, lines.pitch, tiles, strips, posts)
-        launch = Launch(entry, math.prod(counts), block.threads, *arrays, carry or 0, board or 0, *sizes)
+        blocks = layers * strips * (1 if block.walks else tiles)
+        launch = Launch(entry, blocks, block.threads, *arrays, carry or 0, board or 0, *sizes)
         return [Zero(board), launch] if board else [launch]
 
     def scan(self, x: Sequence[Region], out: Sequence[Region], carry: Region | None) -> list[Step]:

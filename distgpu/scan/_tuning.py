@@ -88,6 +88,9 @@ class Block(NamedTuple):
     chained: bool
     """Whether a line may have several tiles."""
 
+    walks: bool
+    """Whether one block takes them all."""
+
     threads: int
     items: int
     run: int
@@ -125,12 +128,15 @@ _NODE_BYTES = 8192
 _PREFETCH_BYTES = 9 << 20
 """From twice as far ahead, tiles leave the cache before they are used."""
 
-SECTOR_WORDS = 4
-"""Tiles that post to one sector of the cache, while others poll it, hold each other up."""
+LINE_WORDS = 16
+"""Tiles that post to one line of the cache, while others poll it, hold each other up."""
 
 _BANK_BYTES = 4
-_NARROW_LINE = 256
-"""In lines this long, elements narrower than a bank are packed: a thread reads its own in vectors."""
+_NARROW_LINE, _NARROW_COLUMNS = 256, 64
+"""Elements narrower than a bank are packed if their lines are this long, and single or this many side by side."""
+
+_MANY_WALKS = 4096
+"""Several waves of blocks, so that the last one matters little. Only a costly operator gains by walking."""
 
 
 def _radix_bits(width: int, tiles: int) -> int:
@@ -161,17 +167,17 @@ def _for_several(slots: list[int], partial: int) -> tuple[int, int, int]:
 def gpu_block(operator: Operator, lines: Lines) -> Block:
     """Measured for float32 on an H200."""
     light = len(operator.fields) == 1
-    packs = light and not operator.headers and lines.inner == 1 and lines.length >= _NARROW_LINE
-    least_slot = 1 if packs else _BANK_BYTES
+    suits = lines.length >= _NARROW_LINE and not 1 < lines.inner < _NARROW_COLUMNS
+    least_slot = 1 if light and suits and not operator.headers else _BANK_BYTES
     slots = [max(x.itemsize, y.itemsize, least_slot) for x, y in planes(operator, lines)]
     slot = max(slots)
     # Every thread takes part in the levels above its own items, so a costly operator does better with few.
-    threads = 128 if slot == 4 and not light else 256
+    threads = 128 if slot == (8 if light else 4) else 256
     resident = 6 if slot <= 4 or light else 2
     size = _TILE_BYTES // slot
     if operator.headers and not light:
         size, threads, resident = _for_several(slots, operator.partial.itemsize)
-    items, width = size // threads, min(_ROW_BYTES // slot, ceiling(lines.inner))
+    items, width = size // threads, min(_ROW_BYTES // slot, _NARROW_COLUMNS, ceiling(lines.inner))
     level_bytes = width * operator.partial.itemsize
     depth = 32 if level_bytes <= 32 else max(ceiling(((lines.length - 1) * width // size).bit_length()), 8)
     while depth * width * operator.partial.itemsize > _NODE_BYTES:
@@ -181,18 +187,20 @@ def gpu_block(operator: Operator, lines: Lines) -> Block:
     if not chained:
         items = min(items, max(ceiling(lines.length), 4))
         tile = _fitted(lines, threads, items, width)
+    layers, tiles, strips = tile.counts(lines)
     run = min(items, 8 if operator.partial.itemsize <= 40 else 4)
     return Block(
         tile,
         chained,
+        not light and tiles > 1 and layers * strips >= _MANY_WALKS,
         threads,
         items,
         run,
         resident,
-        _radix_bits(tile.width, tile.counts(lines)[1]),
+        _radix_bits(tile.width, tiles),
         depth,
         unrolled=items // run if light else 1,
-        # Tiles that wait for nothing, or for tiles far behind, keep memory busy by themselves.
-        prefetch=_PREFETCH_BYTES // (size * sum(slots)) if chained and lines.inner <= tile.width else 0,
+        # Strips of columns wait for tiles far behind, and keep memory busy by themselves.
+        prefetch=_PREFETCH_BYTES // (size * sum(slots)) if (chained or light) and strips == 1 else 0,
         least_slot=min(slot, _BANK_BYTES),
     )

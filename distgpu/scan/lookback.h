@@ -3,7 +3,7 @@
  * Tiles post their totals on a board in global memory, which starts out zero. The last of every 2^DG_RADIX_BITS
  * tiles posts their total on the next level, and so on. A tile reads the posts before its own in its group on
  * each level, all at once. It never waits for a prefix, so no delay runs down the line, and the order of
- * association does not depend on timing. */
+ * association does not depend on timing. A block that walks needs no board: it keeps the nodes that it has made. */
 #include "posts.h"
 
 /* A tile waits only for earlier ones. NVIDIA starts blocks in order; AMD makes no such promise. */
@@ -25,17 +25,33 @@ static_assert(ROWS == 1 && RADIX <= DG_LANES, "a group's posts are combined with
 /* Each level has whole warps to itself: one that read two levels could wait for its own post. */
 constexpr unsigned READERS = RADIX * DG_WIDTH > DG_LANES ? RADIX * DG_WIDTH : DG_LANES;
 
+/* Volatile accesses go one after the other, so a longer post moves in pairs of words. */
+#define DG_IN_PAIRS (__CUDA_ARCH__ >= 700 && DG_POST_WORDS % 2 == 0)
+
 DG_FN void dg_publish(volatile uint64_t* post, dg_partial partial) {
     uint64_t words[DG_POST_WORDS];
     dg_pack(words, partial);
+#if DG_IN_PAIRS
+    DG_UNROLL for (int i = 0; i < DG_POST_WORDS; i += 2) {
+        asm volatile("st.relaxed.gpu.global.v2.u64 [%0], {%1, %2};" ::"l"(post + i), "l"(words[i]), "l"(words[i + 1]));
+    }
+#else
     DG_UNROLL for (int i = 0; i < DG_POST_WORDS; i++) post[i] = words[i];
+#endif
 }
 
 DG_FN dg_partial dg_await(const volatile uint64_t* post) {
     uint64_t words[DG_POST_WORDS];
     for (uint64_t marks = 0; !marks;) {
+#if DG_IN_PAIRS
+        DG_UNROLL for (int i = 0; i < DG_POST_WORDS; i += 2) {
+            asm volatile("ld.relaxed.gpu.global.v2.u64 {%0, %1}, [%2];" : "=l"(words[i]), "=l"(words[i + 1]) : "l"(post + i));
+        }
+#else
+        DG_UNROLL for (int i = 0; i < DG_POST_WORDS; i++) words[i] = post[i];
+#endif
         marks = DG_MARK;
-        DG_UNROLL for (int i = 0; i < DG_POST_WORDS; i++) marks &= words[i] = post[i];
+        DG_UNROLL for (int i = 0; i < DG_POST_WORDS; i++) marks &= words[i];
     }
     return dg_unpack(words);
 }
@@ -58,6 +74,7 @@ DG_FN bool dg_look_back(const dg_chain& chain, unsigned thread, dg_partial total
     __shared__ dg_partial nodes[DG_DEPTH][DG_WIDTH];
     const unsigned tile = chain.tile;
     const bool last = tile + 1 == chain.tiles, wanted = last || !DG_TOTALS;
+#if !DG_WALKS
     if (thread < DG_WIDTH && !last) dg_publish(chain.post(0, tile, thread), total);
 
     /* The first warp is busy with the block's own total, so the tasks start at the last one. */
@@ -76,6 +93,7 @@ DG_FN bool dg_look_back(const dg_chain& chain, unsigned thread, dg_partial total
     }
     if (!wanted) return false;
     __syncthreads();
+#endif
 
     if (thread < DG_WIDTH) {
         /* The nodes for the trailing ones of `tile` join this tile in a larger node. */
@@ -89,7 +107,8 @@ DG_FN bool dg_look_back(const dg_chain& chain, unsigned thread, dg_partial total
             before = dg_combine(before, nodes[high][thread]);
         }
         after = dg_combine(after, total);
+        if (DG_WALKS && !last) nodes[32 - __clz(joining)][thread] = total;
     }
-    return true;
+    return wanted;
 }
 #endif

@@ -32,14 +32,14 @@ DG_FN dg_partial dg_unpack(const uint64_t* words) {
 /* Six bytes to a word. */
 #define DG_MARK ((uint64_t)1 << 48)
 DG_FN void dg_pack(uint64_t* words, dg_partial p) {
-    uint16_t pieces[sizeof(dg_partial) / 2 + 2] = {};
+    uint16_t pieces[sizeof(dg_partial) / 2 + 5] = {};
     memcpy(pieces, &p, sizeof p);
     DG_UNROLL for (int i = 0; i < DG_POST_WORDS; i++) {
         words[i] = DG_MARK | (uint64_t)pieces[3 * i + 2] << 32 | (uint32_t)pieces[3 * i + 1] << 16 | pieces[3 * i];
     }
 }
 DG_FN dg_partial dg_unpack(const uint64_t* words) {
-    uint16_t pieces[sizeof(dg_partial) / 2 + 2] = {};
+    uint16_t pieces[sizeof(dg_partial) / 2 + 5] = {};
     DG_UNROLL for (int i = 0; i < 3 * DG_POST_WORDS; i++) pieces[i] = (uint16_t)(words[i / 3] >> 16 * (i % 3));
     dg_partial p;
     memcpy(&p, pieces, sizeof p);

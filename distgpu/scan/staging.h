@@ -68,6 +68,30 @@ DG_FN dg_slot* dg_items_of(dg_slots* slots, unsigned row, unsigned part, unsigne
     return (dg_slot*)slots + run * (DG_ITEMS * DG_WIDTH + PADDING) + column;
 }
 
+/* A thread whose slots are narrow and lie side by side reads them in words, and writes a run of them at once. */
+static constexpr unsigned PER_WORD = DG_WIDTH == 1 && sizeof(dg_slot) < 4 ? 4 / sizeof(dg_slot) : 1;
+DG_FN dg_in dg_item(const dg_slot* items, unsigned i) {
+    if constexpr (PER_WORD == 1) return items[DG_ITEM(i)].in;
+    const uint32_t word = ((const uint32_t*)items)[DG_ITEM(i) / PER_WORD] >> DG_ITEM(i) % PER_WORD * (32 / PER_WORD);
+    dg_in item;
+    memcpy(&item, &word, sizeof item < 4 ? sizeof item : 4);
+    return item;
+}
+struct dg_results {
+    dg_slot* items;
+    int run;
+    dg_vector<dg_slot, PER_WORD == 1 ? 1 : DG_RUN> held;
+
+    __device__ void put(int i, dg_out result) {
+        if constexpr (PER_WORD == 1) {
+            items[DG_ITEM(run * DG_RUN + i)].out = result;
+        } else {
+            held.at[DG_REVERSE ? DG_RUN - 1 - i : i].out = result;
+            if (i == DG_RUN - 1) ((decltype(held)*)items)[DG_REVERSE ? RUNS - 1 - run : run] = held;
+        }
+    }
+};
+
 /* Element numbers are a thread's share plus a round's, in separate bits. So are their offsets and slots, and
  * the round's share is the same for all threads. */
 template <unsigned N, bool FULL> DG_FN void dg_load(dg_slots* slots, const dg_in* x, const dg_window& window) {

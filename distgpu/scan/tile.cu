@@ -5,6 +5,8 @@
  * by block and among blocks (lookback.h), and descended the same way. Meanwhile the elements wait in shared
  * memory, so that few registers are held and many tiles are in flight.
  *
+ * With DG_WALKS, a block takes all the tiles of its lines in turn, and waits for no other.
+ *
  * DG_PLANES(X) is X(number, input type, output type) for each plane of staging.h; an output has that of its own number.
  * DG_STAGED(X) is X(input, plane, whether it is broadcast) for the inputs that vary along a line. The others, in
  * DG_STEADY(X), take one register.
@@ -41,7 +43,7 @@ template <class Use> DG_FN void dg_with_run(const dg_items& items, unsigned run,
     dg_in elements[DG_RUN];
     DG_IN firsts[DG_RUN];
     DG_UNROLL for (int i = 0; i < DG_RUN; i++) {
-#define DG_TAKE(k, p, broadcast) DG_OF(elements[i], k) = items.in_plane##p[DG_ITEM(run * DG_RUN + i)].in;
+#define DG_TAKE(k, p, broadcast) DG_OF(elements[i], k) = dg_plane##p::dg_item(items.in_plane##p, run * DG_RUN + i);
 #define DG_TAKE_STEADY(k) DG_OF(elements[i], k) = DG_OF(items.steady, k);
         DG_STAGED(DG_TAKE)
         DG_STEADY(DG_TAKE_STEADY)
@@ -63,16 +65,18 @@ template <class Use> DG_FN void dg_with_run(const dg_items& items, unsigned run,
 
 #define DG_INPUT(k, Type) const Type* x##k, DG_STRIDE_PARAMETERS(k)
 #define DG_OUTPUT(k, Type) Type* out##k,
-extern "C" __global__ void __launch_bounds__(DG_THREADS, DG_BLOCKS)
-dg_tile(DG_INPUTS(DG_INPUT) DG_OUTPUTS(DG_OUTPUT) const dg_partial* carry, uint64_t* board, int64_t outer, int64_t length,
-        int64_t inner, int64_t pitch, uint32_t tiles, uint32_t strips, uint32_t posts) {
+#define DG_PARAMETERS                                                                                    \
+    DG_INPUTS(DG_INPUT) DG_OUTPUTS(DG_OUTPUT) const dg_partial* carry, uint64_t* board, int64_t outer, \
+        int64_t length, int64_t inner, int64_t pitch, uint32_t tiles, uint32_t strips, uint32_t posts
+
+/* Tiles are numbered by layer, then along the line, then by strip. */
+DG_FN void dg_scan_tile(const unsigned block, DG_PARAMETERS) {
 #define DG_SLOTS(p, In, Out) __shared__ dg_plane##p::dg_slots slots##p[dg_plane##p::SLOT_VECTORS];
     DG_PLANES(DG_SLOTS)
     __shared__ dg_partial warp_nodes[WARPS > 1 || DG_CHAINED ? (WARPS + 1) * LINES : 1];
 
     const unsigned thread = threadIdx.x % DG_THREADS, column = thread % DG_WIDTH;
     const unsigned part = thread / DG_WIDTH % PARTS, row = thread / (DG_WIDTH * PARTS);
-    const unsigned block = dg_block_number(board);
     auto window_of = [&](unsigned block) {
         dg_window window;
         const unsigned stack = DG_WIDTH > 1 ? block / strips : block;
@@ -92,8 +96,9 @@ dg_tile(DG_INPUTS(DG_INPUT) DG_OUTPUTS(DG_OUTPUT) const dg_partial* carry, uint6
     };
     const dg_window window = window_of(block);
     const int64_t first_row = window.first_row(), first_column = window.first_column();
+    const unsigned ahead = block + (DG_WALKS ? strips : DG_PREFETCH);
     const dg_strides strides[] = {DG_INPUTS(DG_STRIDES)};
-#define DG_FETCH(k, p, broadcast) if (!broadcast) dg_plane##p::dg_prefetch_tile(x##k, window_of(block + DG_PREFETCH));
+#define DG_FETCH(k, p, broadcast) if (!broadcast) dg_plane##p::dg_prefetch_tile(x##k, window_of(ahead));
 #define DG_LOAD(k, p, broadcast) dg_plane##p::dg_load_tile(slots##p, x##k, broadcast ? dg_broadcast(window, strides[k]) : window);
 #define DG_LOAD_STEADY(k) \
     DG_OF(items.steady, k) = x##k[(first_row + row) * strides[k].row + (first_column + column) * strides[k].column];
@@ -101,7 +106,7 @@ dg_tile(DG_INPUTS(DG_INPUT) DG_OUTPUTS(DG_OUTPUT) const dg_partial* carry, uint6
     if (row < window.rows && column < window.columns) { DG_STEADY(DG_LOAD_STEADY) }
     DG_STAGED(DG_LOAD)
     dg_await_tiles();
-    if (DG_PREFETCH && block + DG_PREFETCH < gridDim.x) { DG_STAGED(DG_FETCH) }
+    if (DG_PREFETCH && !DG_WALKS && ahead < gridDim.x) { DG_STAGED(DG_FETCH) }
     __syncthreads();
 
     /* Only the nodes above runs of DG_RUN elements are kept. Those below are computed again. */
@@ -149,6 +154,7 @@ dg_tile(DG_INPUTS(DG_INPUT) DG_OUTPUTS(DG_OUTPUT) const dg_partial* carry, uint6
             dg_sweep_down(line, WARPS, LINES, before, after);
         }
         __syncthreads();
+        if (DG_PREFETCH && DG_WALKS && window.tile + 1 < tiles) { DG_STAGED(DG_FETCH) }
         before = mine[0];
         after = mine[LINES];
     } else {
@@ -188,9 +194,11 @@ dg_tile(DG_INPUTS(DG_INPUT) DG_OUTPUTS(DG_OUTPUT) const dg_partial* carry, uint6
             prefixes[0] = dg_to_near(before);
             prefixes[DG_RUN] = dg_to_near(runs[0]);
             DG_UNROLL for (int i = 1; i < DG_RUN; i++) prefixes[i] = dg_near_combine(prefixes[i & (i - 1)], nodes[i - 1], tame);
+#define DG_BEGIN_RUN(k, Type) dg_plane##k::dg_results results##k = {items.in_plane##k, run};
+            DG_OUTPUTS(DG_BEGIN_RUN)
             DG_UNROLL for (int i = 0; i < DG_RUN; i++) {
                 const dg_out result = DG_RESULT(dg_near_result(prefixes[i + !DG_EXCLUSIVE], DG_EXCLUSIVE), prefixes[i], elements[i]);
-#define DG_GIVE(k, Type) items.in_plane##k[DG_ITEM(run * DG_RUN + i)].out = DG_OF(result, k);
+#define DG_GIVE(k, Type) results##k.put(i, DG_OF(result, k));
                 DG_OUTPUTS(DG_GIVE)
             }
         });
@@ -200,4 +208,15 @@ dg_tile(DG_INPUTS(DG_INPUT) DG_OUTPUTS(DG_OUTPUT) const dg_partial* carry, uint6
     __syncthreads();
 #define DG_STORE(k, Type) dg_plane##k::dg_store_tile(out##k, slots##k, window);
     DG_OUTPUTS(DG_STORE)
+}
+
+#define DG_PASS_INPUT(k, Type) x##k, row_stride##k, position_stride##k, column_stride##k,
+#define DG_PASS_OUTPUT(k, Type) out##k,
+extern "C" __global__ void __launch_bounds__(DG_THREADS, DG_BLOCKS) dg_tile(DG_PARAMETERS) {
+    unsigned block = DG_WALKS ? blockIdx.x / strips * strips * tiles + blockIdx.x % strips : dg_block_number(board);
+    for (unsigned left = DG_WALKS ? tiles : 1; left--; block += strips) {
+        dg_scan_tile(block, DG_INPUTS(DG_PASS_INPUT) DG_OUTPUTS(DG_PASS_OUTPUT) carry, board, outer, length, inner, pitch,
+                     tiles, strips, posts);
+        if (left) __syncthreads();
+    }
 }

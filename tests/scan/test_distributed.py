@@ -102,3 +102,15 @@ def test_mistakes_are_raised_on_every_rank(comm):
         with pytest.raises(dg.MismatchError, match="different calls"):
             (dg.cummax if last else dg.cumsum)(a, 0)
     assert dg.cumsum(a, 0).gather(root=None)[-1].tolist() == [6] * 4
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("shape", "axis"), [((3, 70_001), 1), ((4099, 70), 0), ((2, 9000, 3), 1)])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_block_that_walks_along_its_lines_gives_the_hosts_bits(comm, monkeypatch, shape, axis, reverse):
+    monkeypatch.setattr("distgpu.scan._tuning._MANY_WALKS", 1)
+    x, grid = sample("prod", "f4", shape), [comm.size if at == axis else 1 for at in range(len(shape))]
+    a = dg.distribute(comm, x, root=None, grid=grid)
+    for scan in (dg.logcumsumexp, lambda x, *rest, **flags: dg.linear_scan(x, x, *rest, **flags)):
+        got = scan(a, axis, reverse=reverse, reproducible=True).gather(root=None)
+        np.testing.assert_array_equal(got, scan(x, axis, reverse=reverse))

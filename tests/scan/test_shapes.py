@@ -45,15 +45,20 @@ def test_sum_has_the_bits_of_the_documented_tree(comm, shape, axis, reverse, inc
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("shape", [(1 << 17,), (200_003,), (2048, 256), (1100, 777), (1100, 5008)])
+@pytest.mark.parametrize(
+    "shape", [(1 << 17,), (200_003,), (2048, 256), (1100, 777), (1100, 5008), (5000, 80), (777, 131)]
+)
 @pytest.mark.parametrize(
     ("dtype", "reverse"), [("i1", False), ("i1", True), ("f2", True), ("bfloat16", False)]
 )
 def test_long_lines_of_elements_narrower_than_a_bank(comm, shape, dtype, reverse):
     x = np.random.default_rng(1).integers(-9, 10, shape).astype(dtype)
-    flags = {"dtype": dtype, "reverse": reverse, "inclusive": not reverse}
-    got = dg.to_numpy(dg.cumsum(comm.asarray(x), -1, **flags))
-    np.testing.assert_array_equal(got, scan("sum", x, -1, **flags).astype(dtype))
+    axis, flags = (
+        -1 if shape[-1] >= 256 else 0,
+        {"dtype": dtype, "reverse": reverse, "inclusive": not reverse},
+    )
+    got = dg.to_numpy(dg.cumsum(comm.asarray(x), axis, **flags))
+    np.testing.assert_array_equal(got, scan("sum", x, axis, **flags).astype(dtype))
 
 
 @pytest.mark.once
