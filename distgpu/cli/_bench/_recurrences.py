@@ -1,7 +1,7 @@
 """Scans of float32 with other operators: the user's, segments, and `linear_scan`.
 
-"same bytes" is an elementwise kernel that reads and writes as much. The backward scan is that of
-`linear_scan`'s gradient with respect to `b`; accelerated-scan's kernel also finds that with respect to `a`.
+"same bytes" is an elementwise kernel that reads and writes as much. On a GPU, a figure is the time of
+one call out of 5 that are queued. The suite `gradients` has the backward pass.
 """
 
 from __future__ import annotations
@@ -12,9 +12,8 @@ from typing import Any
 
 import distgpu as dg
 from distgpu.backends import Shape
-from distgpu.cli._bench._timing import Call, Row, cupy_of, measure, optional
+from distgpu.cli._bench._timing import Call, Row, cupy_of, measure_each, optional
 from distgpu.comm import Communicator, device_of
-from distgpu.scan import recurrence
 
 _ROW = 16384
 
@@ -44,18 +43,14 @@ def _add(left: Any, right: Any) -> Any:
 
 
 def _accelerated_scan(a: Any, b: Any, out: Any) -> dict[str, Call]:
-    """Its Triton kernels on arrays that exist already, as ours are timed."""
+    """Its Triton kernel on arrays that exist already, as ours are timed."""
     torch: Any = optional("torch")
     peer: Any = torch and torch.cuda.is_available() and optional("accelerated_scan.scalar")
     if not peer:
         return {}
     a, b, out = map(torch.as_tensor, (a, b, out))
-    grid, options = (len(a), 1), {"seqlen": a.shape[1], "enable_fp_fusion": False}
-    states, for_a = torch.zeros_like(a), torch.empty_like(a)
-    return {
-        "forward": functools.partial(peer.forward_scan[grid], a, b, out, **options),
-        "backward": functools.partial(peer.backward_scan[grid], a, states, b, out, for_a, **options),
-    }
+    kernel = peer.forward_scan[len(a), 1]
+    return {"accelerated-scan": lambda: kernel(a, b, out, seqlen=a.shape[1], enable_fp_fusion=False)}
 
 
 def run(comm: Communicator, quick: bool) -> Iterator[Row]:
@@ -66,7 +61,7 @@ def run(comm: Communicator, quick: bool) -> Iterator[Row]:
     size, device = 1 << bits, device_of(comm)
     arrays = [comm.empty(size, dtype) for dtype in ("float32", "float32", "int32", "float32")]
     _FILL(size, *arrays[:3])
-    timed = functools.partial(measure, comm, repeats=3 if device.is_host else 21)
+    timed = functools.partial(measure_each, comm, count=5 if on_gpu else 1, repeats=7 if on_gpu else 3)
     source, target = (device.address(arrays[at]) for at in (1, 3))
     copy = {"same bytes": timed(functools.partial(device.stream().copy, target, source, 4 * size))}
     three = {"same bytes": timed(functools.partial(_TWO_TO_ONE, size // 4, *arrays[:2], arrays[3]))}
@@ -81,11 +76,7 @@ def run(comm: Communicator, quick: bool) -> Iterator[Row]:
         yield Row(f"segmented cumsum, {case}", timed(functools.partial(cumsum, segments=ids)), three)
 
         peer = _accelerated_scan(a, b, out) if on_gpu and axis else {}
-        calls = {"forward": functools.partial(dg.linear_scan, a, b, axis, out=out)}
-        if not quick:
-            calls["backward"] = functools.partial(recurrence, a, b, axis, out=out, reverse=True, delayed=True)
-        for way, call in calls.items():
-            theirs = {"accelerated-scan": timed(peer[way])} if peer else {}
-            yield Row(f"linear_scan {way}, {case}", timed(call), three | theirs)
+        linear = timed(functools.partial(dg.linear_scan, a, b, axis, out=out))
+        yield Row(f"linear_scan, {case}", linear, three | {name: timed(call) for name, call in peer.items()})
         steady = timed(functools.partial(dg.linear_scan, 0.9, b, axis, out=out))
         yield Row(f"linear_scan with one factor, {case}", steady, copy)

@@ -39,6 +39,12 @@ _MEDIUM_BITS = 22
 _BURST = 200
 """Calls on a small array that are queued before one wait."""
 
+_QUEUED = 5
+_QUEUED_CASES = [
+    *(("cumsum", dtype) for dtype in ("float32", "float64", "bfloat16", "float16", "int8")),
+    ("logcumsumexp", "float32"),
+]
+
 # Near 1, so that a product stays in range: NumPy would be slow on subnormals.
 _FILL = dg.Kernel(
     "float* x",
@@ -66,6 +72,8 @@ def run(comm: Communicator, quick: bool) -> Iterator[Row]:
         for name in _UFUNCS:
             for shape, axis in _shapes(_MEDIUM_BITS):
                 yield bench.row(name, shape, axis)
+        for name, dtype in _QUEUED_CASES:
+            yield bench.queued(name, dtype)
     yield bench.small(1024)
 
 
@@ -156,6 +164,18 @@ class _Bench:
         }
         peers = {"copy": self._timed(copy), **self._peer_seconds(name, x, out, axis)}
         return Row(_case(name, shape, axis), seconds, peers, extra)
+
+    def queued(self, name: str, dtype: str) -> Row:
+        """Without Python's time. The result keeps the dtype."""
+        x, out = (self._comm.empty(self._x.size, dtype) for _ in range(2))
+        x[...] = self._x
+        device = device_of(self._comm)
+        each = functools.partial(measure_each, self._comm, count=_QUEUED, repeats=self._repeats)
+        copy = functools.partial(device.stream().copy, device.address(out), device.address(x), x.nbytes)
+        seconds = each(functools.partial(getattr(dg, name), x, dtype=dtype, out=out))
+        return Row(
+            f"{_case(name, x.shape, 0)} {dtype}, one of {_QUEUED} queued", seconds, {"copy": each(copy)}
+        )
 
     def small(self, size: int) -> Row:
         x, out = self._arrays((size,))
