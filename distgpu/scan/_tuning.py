@@ -133,7 +133,7 @@ LINE_WORDS = 16
 
 _BANK_BYTES = 4
 _NARROW_LINE, _NARROW_COLUMNS = 256, 64
-"""Elements narrower than a bank are packed if their lines are this long, and single or this many side by side."""
+"""Elements narrower than a bank are packed in lines this long, if single or this many side by side."""
 
 _MANY_WALKS = 4096
 """Several waves of blocks, so that the last one matters little. Only a costly operator gains by walking."""
