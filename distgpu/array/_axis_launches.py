@@ -26,7 +26,7 @@ _LONG_LINE = 32  # from here a line's own loop beats gathering one term of each
 _LOAD_BYTES, _LOAD_ITEMS = 16, 4  # the widest load; more items would cost registers
 _LIGHT_BYTES = 8  # of a partial; larger ones leave no registers for wide or many loads
 _HEAVY_BYTES = 32  # of a partial; a round of eight such would spill registers
-_LOADS, _FEW_LOADS, _HEAVY_LOADS = 16, 8, 4  # in flight for each thread; the first for single light items
+_LOADS, _FEW_LOADS, _FEWEST_LOADS = 16, 8, 4  # in flight for each thread; the first for single light items
 _LEAST_ALONG = 16  # threads for a line if there are many lines: each more adds to the tree between them
 _LEAST_ACROSS = 64  # threads for neighbouring lines, so that memory delivers long pieces of their rows
 _ROW_BYTES = 256  # of such a piece in a reproducible sum, whose few rounds need more threads along the line
@@ -69,15 +69,15 @@ def group_program(operator: Operator, of_partials: bool, run: int, columns: int)
         DG_OF_PARTIALS=of_partials,
         DG_RUN=run,
         DG_COLUMNS=columns,
-        DG_LOADS=_loads(operator, wide),
+        DG_LOADS=_loads(operator, run, columns),
         DG_LOAD_ALIGNMENT=wide * item.itemsize if wide > 1 else item.alignment,
     )
 
 
-def _loads(operator: Operator, wide: int) -> int:
-    if operator.partial.itemsize >= _HEAVY_BYTES:
-        return _HEAVY_LOADS
-    return _FEW_LOADS if operator.partial.itemsize > _LIGHT_BYTES or wide > 1 else _LOADS
+def _loads(operator: Operator, run: int, columns: int) -> int:
+    if operator.partial.itemsize >= _HEAVY_BYTES or run > 1:
+        return _FEWEST_LOADS
+    return _FEW_LOADS if operator.partial.itemsize > _LIGHT_BYTES or columns > 1 else _LOADS
 
 
 class _Shape(NamedTuple):
@@ -121,14 +121,16 @@ def _in_groups(
     wide = _load_items(operator, x, dense, others)
     run, columns = (wide, 1) if fastest else (1, wide)
     kept = [Axis(kept[0].length // columns, *(stride * columns for stride in kept[0][1:])), *kept[1:]]
-    lines, batch = math.prod(one.length for one in kept), run * _loads(operator, wide)
+    lines, batch = math.prod(one.length for one in kept), run * _loads(operator, run, columns)
     batches, enough = -(-axis.length // batch), _GROUPS_PER_UNIT * device.units
     rounds = 2 if exact else _MOST_ROUNDS  # Two that are added one by one are still the tree.
 
     across = _ROW_BYTES // (wide * x.dtype.itemsize) if exact else _LEAST_ACROSS
     least_width = 1 if fastest else _power_of_two(min(across, lines))
     along = min(_power_of_two(batches), THREADS // least_width)
-    while along > _LEAST_ALONG and 2 * batches <= along * rounds and lines * along >= 2 * enough * THREADS:
+    # Where the order counts, a thread reads neighbours, so fewer threads on a line would scatter their loads.
+    least = along if fastest and not operator.commutes else _LEAST_ALONG
+    while along > least and 2 * batches <= along * rounds and lines * along >= 2 * enough * THREADS:
         along //= 2
     width, all_rounds = THREADS // along, -(-batches // along)
     strips = -(-lines // width)

@@ -139,10 +139,10 @@ _MANY_WALKS = 4096
 """Several waves of blocks, so that the last one matters little. Only a costly operator gains by walking."""
 
 
-def _radix_bits(width: int, tiles: int) -> int:
+def _radix_bits(width: int, tiles: int, costly: bool) -> int:
     """Each column reads a group of posts on each level. Small groups make more posts, and a larger board."""
     if width <= 2:
-        return 5
+        return 4 if costly else 5
     return 2 if width >= 32 and tiles <= 64 else 3
 
 
@@ -164,6 +164,19 @@ def _for_several(slots: list[int], partial: int) -> tuple[int, int, int]:
     return size, threads, min(65536 // (registers * threads), 6)
 
 
+def _can_walk(tile: Tile, lines: Lines) -> bool:
+    layers, tiles, strips = tile.counts(lines)
+    return tiles > 1 and layers * strips >= _MANY_WALKS
+
+
+def _widened(tile: Tile, depth: int, lines: Lines, partial: int) -> tuple[Tile, int]:
+    """A walk is faster with a warp's worth of columns, if shared memory can hold their nodes."""
+    wide = Tile(1, tile.span // 2, tile.width * 2)
+    bits = max((wide.counts(lines)[1] - 1).bit_length(), 5)
+    fits = bits * wide.width * partial <= _NODE_BYTES
+    return (wide, bits) if fits and _can_walk(tile, lines) and _can_walk(wide, lines) else (tile, depth)
+
+
 def gpu_block(operator: Operator, lines: Lines) -> Block:
     """Measured for float32 on an H200."""
     light = len(operator.fields) == 1
@@ -175,7 +188,7 @@ def gpu_block(operator: Operator, lines: Lines) -> Block:
     threads = 128 if slot == (8 if light else 4) else 256
     resident = 6 if slot <= 4 or light else 2
     size = _TILE_BYTES // slot
-    if operator.headers and not light:
+    if several := bool(operator.headers) and not light:
         size, threads, resident = _for_several(slots, operator.partial.itemsize)
     items, width = size // threads, min(_ROW_BYTES // slot, _NARROW_COLUMNS, ceiling(lines.inner))
     level_bytes = width * operator.partial.itemsize
@@ -187,17 +200,19 @@ def gpu_block(operator: Operator, lines: Lines) -> Block:
     if not chained:
         items = min(items, max(ceiling(lines.length), 4))
         tile = _fitted(lines, threads, items, width)
-    layers, tiles, strips = tile.counts(lines)
+    if several and slot == 8 and tile.width == 16 and lines.inner >= 32:
+        tile, depth = _widened(tile, depth, lines, operator.partial.itemsize)
+    _, tiles, strips = tile.counts(lines)
     run = min(items, 8 if operator.partial.itemsize <= 40 else 4)
     return Block(
         tile,
         chained,
-        not light and tiles > 1 and layers * strips >= _MANY_WALKS,
+        not light and _can_walk(tile, lines),
         threads,
         items,
         run,
         resident,
-        _radix_bits(tile.width, tiles),
+        _radix_bits(tile.width, tiles, several),
         depth,
         unrolled=items // run if light else 1,
         # Strips of columns wait for tiles far behind, and keep memory busy by themselves.
