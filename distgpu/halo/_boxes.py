@@ -59,10 +59,12 @@ class Assignment(NamedTuple):
     add: bool = False
 
 
-def boxes_program(dialect: str, arrays: int, stem: str = "halo/boxes") -> Program:
+def boxes_program(dialect: str, arrays: int, stem: str = "halo/boxes", adds: bool = True) -> Program:
     each = {"DG_EACH_ARRAY(X)": " ".join(f"X({number})" for number in range(arrays))}
     threads = 1 if dialect == "c" else TILE[dialect] * TILES_AT_ONCE[dialect]
-    return skeleton(stem, DG_TILE=TILE[dialect], DG_THREADS=threads, DG_ARRAYS=arrays, **each)
+    # Vectorising the sums takes a host's compiler six times as long as all the rest.
+    adds = adds or dialect != "c"
+    return skeleton(stem, DG_TILE=TILE[dialect], DG_THREADS=threads, DG_ARRAYS=arrays, DG_ADDS=adds, **each)
 
 
 def check_addable(dtype: DType) -> None:
@@ -102,6 +104,7 @@ class Tiles(NamedTuple):
     count: int  # type: ignore[assignment]
     threads: int
     written: list[Region]
+    adds: bool = False
 
 
 def tiles_of(device: Device, jobs: list[Assignment], numbers: dict[Region, int]) -> Tiles:
@@ -119,9 +122,8 @@ def tiles_of(device: Device, jobs: list[Assignment], numbers: dict[Region, int])
     tiles = np.stack([places[boxes], first], axis=1)[order]
     words = np.concatenate([tiles.ravel(), *entries], dtype=np.int64)
     threads = int(counts.sum()) // len(tiles) // _WORDS_PER_ELEMENT if device.dialect == "c" else tile
-    return Tiles(
-        table(device, words), len(tiles), threads, list(dict.fromkeys(job.target.region for job in jobs))
-    )
+    written = list(dict.fromkeys(job.target.region for job in jobs))
+    return Tiles(table(device, words), len(tiles), threads, written, any(job.add for job in jobs))
 
 
 def array_arguments(numbers: dict[Region, int]) -> list[Region | int]:
@@ -130,7 +132,8 @@ def array_arguments(numbers: dict[Region, int]) -> list[Region | int]:
 
 def _launch(device: Device, jobs: list[Assignment], numbers: dict[Region, int]) -> Launch:
     tiles, arrays = tiles_of(device, jobs, numbers), array_arguments(numbers)
-    entry = boxes_program(device.dialect, len(arrays)).entry(device, "dg_boxes", "R" * (1 + len(arrays)))
+    program = boxes_program(device.dialect, len(arrays), adds=tiles.adds)
+    entry = program.entry(device, "dg_boxes", "R" * (1 + len(arrays)))
     return Launch(entry, tiles.count, tiles.threads, tiles.table, *arrays, writes=tiles.written)
 
 

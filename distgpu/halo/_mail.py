@@ -31,7 +31,7 @@ class Mail:
         self, phases: int, numbers: dict[Region, int], packing: Tiles, unpacking: Tiles
     ) -> list[Step]:
         device, post, arrays = self._device, self._post, array_arguments(numbers)
-        program = boxes_program(device.dialect, len(arrays), "halo/mail.h")
+        program = boxes_program(device.dialect, len(arrays), "halo/mail.h", packing.adds or unpacking.adds)
         entry = program.entry(device, "dg_mail", Post.SIGNATURE + "RqRqi" + "R" * len(arrays))
         at_once = TILES_AT_ONCE[device.dialect]
         groups = -(-max(packing.count, unpacking.count, 1) // at_once)

@@ -86,6 +86,7 @@ DG_FN void dg_box_patch(const int64_t* box, const uint64_t* arrays, int64_t firs
             DG_CASE(DG_COPY_2, uint16_t, DG_SECOND)
             DG_CASE(DG_COPY_4, uint32_t, DG_SECOND)
             DG_CASE(DG_COPY_8, uint64_t, DG_SECOND)
+#if DG_ADDS
             DG_CASE(DG_ADD_1, uint8_t, DG_SUM)
             DG_CASE(DG_ADD_2, uint16_t, DG_SUM)
             DG_CASE(DG_ADD_4, uint32_t, DG_SUM)
@@ -95,6 +96,7 @@ DG_FN void dg_box_patch(const int64_t* box, const uint64_t* arrays, int64_t firs
             DG_CASE(DG_ADD_BFLOAT16, dg_bfloat16, DG_SUM_BFLOAT16)
             DG_CASE(DG_ADD_FLOAT32, float, DG_SUM_FLOAT32)
             DG_CASE(DG_ADD_FLOAT64, double, DG_SUM_FLOAT64)
+#endif
         }
     }
 }
