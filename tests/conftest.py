@@ -33,6 +33,11 @@ NO_SKIPS = bool(os.environ.get("DISTGPU_TEST_ALL"))
 ENVIRONMENT = dict(os.environ)
 
 
+def pytest_collection():
+    """Nearly all that the imports make will stay."""
+    gc.disable()
+
+
 def pytest_collection_modifyitems(config, items):
     if choose_backend("auto") not in ("cuda", "hip"):
         needy = [item for item in items if item.get_closest_marker("gpu") or item.get_closest_marker("large")]
@@ -42,6 +47,14 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_collection_finish():
     """Otherwise every full collection of garbage walks all of torch and SciPy."""
+    gc.freeze()
+    gc.enable()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def earlier_objects_frozen():
+    """The same for what earlier tests have imported or cached."""
+    gc.collect()
     gc.freeze()
 
 
