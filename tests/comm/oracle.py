@@ -17,6 +17,11 @@ UFUNCS = {
 
 def values(rank, shape, dtype="float32", seed=0):
     """Integers use their whole range. Floats are small and whole, so that any order of sums is exact."""
+    return _drawn(rank, shape, dtype, seed).copy()
+
+
+@functools.cache
+def _drawn(rank, shape, dtype, seed):
     rng, dtype = np.random.default_rng([seed, rank]), np.dtype(dtype)
     if dtype.kind in "iu":
         wide = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
@@ -76,7 +81,7 @@ def same(result, wanted, note=""):
         return
     result = dg.to_numpy(result)
     assert (result.dtype, result.shape) == (wanted.dtype, wanted.shape), note
-    if result.tobytes() != wanted.tobytes():
+    if not np.array_equal(result, wanted):
         wide = np.float32 if result.dtype.name == "bfloat16" else result.dtype
         np.testing.assert_array_equal(result.astype(wide), wanted.astype(wide), str(note))
 

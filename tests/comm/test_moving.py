@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 
@@ -74,13 +76,25 @@ def test_bcast_fills_out_where_x_is_none(routed):
         same(out, wanted)
 
 
+@pytest.fixture(scope="module")
+def large(comm):
+    """large(name) is this rank's input and its result, which are the same on every route."""
+
+    @functools.cache
+    def make(name):
+        length = (9 << 20) // 4 // (comm.size if name == "allgather" else 1) + 3
+        arrays = [np.arange(length, dtype="int32") * (rank + 1) for rank in range(comm.size)]
+        return arrays[comm.rank], expected(name, comm, arrays)
+
+    return make
+
+
 @pytest.mark.parametrize("name", ["allreduce", "exscan", "bcast", "allgather", "alltoall"])
-def test_more_than_the_pinned_block_holds_arrives_whole(routed, name):
-    length = (9 << 20) // 4 // (routed.size if name == "allgather" else 1) + 3
-    arrays = [np.arange(length, dtype="int32") * (rank + 1) for rank in range(routed.size)]
-    x = routed.asarray(arrays[routed.rank])
+def test_more_than_the_pinned_block_holds_arrives_whole(routed, large, name):
+    given, wanted = large(name)
+    x = routed.asarray(given.copy())
     result = routed.ialltoall(x).wait() if name == "alltoall" else getattr(routed, name)(x)
-    same(result, expected(name, routed, arrays))
+    same(result, wanted)
 
 
 @pytest.mark.parametrize("length", [1000, 1 << 18])
