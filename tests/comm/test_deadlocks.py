@@ -96,6 +96,7 @@ def test_two_ranks_find_it_while_the_others_are_in_plain_mpi(world):
             world.barrier() if world.rank % 2 else world.recv(np.ones(1), 2 * world.size - 3 - world.rank)
 
 
+@pytest.mark.once
 def test_a_slow_rank_is_no_deadlock_however_the_others_wait_for_it(world):
     last, x = world.size - 1, np.ones(1)
     early = world.iallreduce(1.0)
@@ -108,6 +109,7 @@ def test_a_slow_rank_is_no_deadlock_however_the_others_wait_for_it(world):
     assert early.wait() == world.size and x == 2 ** (last - world.rank)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("daemon", [False, True])
 def test_a_thread_that_has_yet_to_send_is_no_deadlock(world, daemon):
     def send():

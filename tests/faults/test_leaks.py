@@ -16,7 +16,7 @@ import distgpu as dg
 from distgpu.comm.control._progress import channels, pending
 from tests.faults.operations import OPERATIONS
 
-pytestmark = [pytest.mark.mpi, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 SLOW = ("save", "load", "gather", "Halo", "distribute", "flattened", "grow", "relocate", "migrate", "long")
 SLOW += ("Series", "choice", "index arrays")
@@ -90,6 +90,7 @@ def leaks(comm, before):
     return {name: more for name, more in growth.items() if more > ALLOWED.get(name, 0)}
 
 
+@pytest.mark.mpi
 def test_ten_thousand_mixed_operations_leak_nothing(comm, shared_path):
     lasting = {name: make(comm, shared_path) for name, make in OPERATIONS.items() if name != "grow"}
     calls = {**lasting, **others(comm), "grow": lambda: OPERATIONS["grow"](comm, shared_path)()}
@@ -105,6 +106,7 @@ def test_ten_thousand_mixed_operations_leak_nothing(comm, shared_path):
     assert leaks(comm, before) == {}
 
 
+@pytest.mark.once
 def test_the_census_sees_a_leak(comm):
     before = census(comm)
     handles = [make() for make in [MPI.COMM_SELF.Dup, idle_request, idle_request] * 200]
@@ -120,6 +122,7 @@ def test_the_census_sees_a_leak(comm):
         handle.Free()
 
 
+@pytest.mark.once
 def test_the_census_sees_no_leak_in_what_was_freed(comm):
     before = census(comm)
     for other in [comm.split(0) for _ in range(12)]:
