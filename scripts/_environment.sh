@@ -5,6 +5,7 @@
 #   reads    DISTGPU_VENV    where the environment goes (default: .venv in the checkout)
 #            DISTGPU_MPI     "mpich" takes the wheel even where the site has an MPI
 #            DISTGPU_PYTHON  the interpreter to make it from (default: the first of 3.11 or later)
+#            DISTGPU_UV      "1" installs with uv, from where pip would. It is much faster for large packages
 #   sets     ROOT, VENV
 #   exports  PYTHON, MPIEXEC, PATH, and what MPICH and Open MPI need as root or with more ranks than cores
 #   defines  install_extras EXTRA...        extras of pyproject.toml
@@ -21,9 +22,33 @@ fail() {
     exit 2
 }
 
+_pip=("$PYTHON" -m pip install --quiet --disable-pip-version-check)
+
 _pip_install() {
     echo "pip install $*" >&2
-    "$PYTHON" -m pip install --quiet --disable-pip-version-check "$@" >&2 || fail "pip could not install $*"
+    "${_pip[@]}" "$@" >&2 || fail "pip could not install $*"
+}
+
+# uv reads none of pip's settings, so it is given those that say where packages come from.
+_switch_to_uv() {
+    local settings name value
+    [[ -x $VENV/bin/uv ]] || _pip_install uv
+    settings=$("$PYTHON" -m pip config list)
+    for name in index-url extra-index-url find-links constraint cert; do
+        # The environment overrides the section [install], and that [global].
+        value=$(for section in global install :env:; do
+            sed -n "s/^$section\.$name='\(.*\)'$/\1/p" <<<"$settings"
+        done | tail -1 | sed 's/\\n/ /g' | xargs)
+        case ${value:+$name} in
+            index-url) export UV_INDEX_URL=$value ;;
+            extra-index-url) export UV_EXTRA_INDEX_URL=$value ;;
+            find-links) export UV_FIND_LINKS=${value// /,} ;;
+            constraint) export UV_CONSTRAINT=$value ;;
+            cert) export SSL_CERT_FILE=$value ;;
+        esac
+    done
+    export UV_INDEX_STRATEGY=unsafe-best-match UV_CACHE_DIR=$VENV/uv-cache
+    _pip=("$VENV/bin/uv" pip install --quiet --python "$PYTHON")
 }
 
 install_requirements() {
@@ -126,6 +151,7 @@ _set_up() {
 
     [[ -x $PYTHON ]] || _make_venv
     _has_module pip || "$PYTHON" -m ensurepip >/dev/null || fail "$VENV has no pip; remove it and try again"
+    if [[ -n ${DISTGPU_UV:-} ]]; then _switch_to_uv; fi
     install_requirements --editable "$ROOT"
     gpu=$(_gpu_extra)
     # Two builds of CuPy in one environment break each other.
