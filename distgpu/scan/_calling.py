@@ -2,36 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from distgpu.array import DistArray
-from distgpu.backends import HOST
-from distgpu.comm import peers_of
+from distgpu.backends import HOST, DType
+from distgpu.comm import Communicator, collectively_if_checked, peers_of
+from distgpu.kernel import computable
 from distgpu.plan import Call, Invocation, Number, Operation, PlanCache, Prepared, Varying, run
 
 _PLANS = PlanCache()
 
 
-def ranks_of(arrays: Sequence[Any]) -> Any:
+def comm_of(arrays: Sequence[Any]) -> Communicator | None:
     for x in arrays:
         if isinstance(x, DistArray):
-            return peers_of(x.comm)
+            return x.comm
     return None
 
 
-def is_number(x: Any) -> bool:
-    """Whether it is passed by value."""
-    return isinstance(x, int | float | complex | np.generic | Varying) or (
-        type(x) is np.ndarray and not x.ndim
-    )
+def _kind(x: Any) -> DType | type | None:
+    """What no kernel takes counts as an array, which is then refused on every rank."""
+    if isinstance(x, np.generic) or (type(x) is np.ndarray and not x.ndim):
+        return x.dtype if computable(x.dtype) else None
+    if isinstance(x, float | Varying) or (isinstance(x, int) and x.bit_length() < 1024):
+        return float
+    return complex if isinstance(x, complex) else None
 
 
-def parts_of(number: Any) -> tuple[Any, Any]:
-    """As `Scanning.number` takes it."""
-    return (number, 0.0) if isinstance(number, Varying) else ((z := complex(number)).real, z.imag)
+def arrays_and_numbers(**given: Any) -> tuple[list[Any], dict[str, Any], list[DType | type | None]]:
+    """The arrays, with None for each number; the numbers; and their dtypes or types, with None for arrays."""
+    arrays, numbers, kinds = [], {}, []
+    for name, x in given.items():
+        kinds.append(kind := _kind(x))
+        arrays.append(x if kind is None else None)
+        if kind is not None:
+            numbers[name] = x
+    return arrays, numbers, kinds
+
+
+def _recorded(numbers: Mapping[str, Any]) -> list[Number]:
+    """Both parts of each. A graph reads a parameter or a 0-d array in each run."""
+    parts = []
+    for name, x in numbers.items():
+        real, imaginary = (x.real, x.imag) if np.iscomplexobj(x) else (x, 0.0)
+        parts += Number(real, float, name), Number(imaginary, float, f"{name}.imag")
+    return parts
 
 
 class Scanner:
@@ -46,20 +64,26 @@ class Scanner:
         inputs: tuple[Any, ...],
         outputs: tuple[Any, ...],
         options: tuple[Any, ...],
-        numbers: Sequence[float] = (),
+        numbers: Mapping[str, Any] | None = None,
         record: bool = False,
     ) -> Any:
+        """`numbers` are for `Scanning.number`, in the order of its calls."""
         # The host cuts its lines by the number of threads, which a later `init` may change.
-        if (ranks := ranks_of(inputs)) is None and not record:
-            return run(self._local, None, (*options, HOST.units), inputs + outputs, numbers)
+        comm, arrays, keyed = comm_of(inputs), inputs + outputs, (*options, HOST.units)
+        operation, ranks = (self._local, None) if comm is None else (self._distributed, peers_of(comm))
         if record:
-            held = [Number(one, float, "scan") for one in numbers]
-            operation = self._distributed if ranks else self._local
-            return Invocation(operation, ranks, (*options, HOST.units), inputs + outputs, held)
-        for out in outputs:
+            return Invocation(operation, ranks, keyed, arrays, _recorded(numbers or {}))
+        for out in outputs if ranks else ():
             if isinstance(out, DistArray) and out._through:
                 return self._through(out, inputs, outputs, options, numbers)
-        return run(self._distributed, ranks, (*options, HOST.units), inputs + outputs, numbers)
+        if numbers is None:
+            return run(operation, ranks, keyed, arrays)
+        values = [complex(x.value if isinstance(x, Varying) else x) for x in numbers.values()]
+        if comm is not None:
+            # One plan serves all values, so its own check knows nothing of them.
+            with collectively_if_checked(comm, operation.name) as facts:
+                facts.update(zip(numbers, (z if z.imag else z.real for z in values), strict=True))
+        return run(operation, ranks, keyed, arrays, [part for z in values for part in (z.real, z.imag)])
 
     def _through(self, view: DistArray, inputs: tuple[Any, ...], outputs: tuple[Any, ...], *rest: Any) -> Any:
         """Write a view that is a copy of some cells."""

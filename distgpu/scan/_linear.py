@@ -11,9 +11,9 @@ from distgpu._arguments import as_flag
 from distgpu._errors import BadType, BadValue
 from distgpu.array import DistArray
 from distgpu.backends import DType, number_kind
-from distgpu.kernel import Kernel, computable, element_form, element_type, include_lines, supported
+from distgpu.kernel import Kernel, element_form, element_type, include_lines, supported
 from distgpu.plan import Call, Prepared, Region, Varying, recordable, scratch
-from distgpu.scan._calling import Scanner, is_number, parts_of
+from distgpu.scan._calling import Scanner, arrays_and_numbers
 from distgpu.scan._combine import carried
 from distgpu.scan._compound import Compound
 from distgpu.scan._operands import Operand
@@ -113,22 +113,10 @@ def _prepare(call: Call) -> Prepared:
         carry = _carry(scanning, operator, operand(_INITIAL, "initial", others[len(others) - len(shape) :]))
     flags = {"reverse": as_flag(reverse, "reverse"), "reproducible": as_flag(reproducible, "reproducible")}
     scanning.scan(operator, [a, b], [out], exclusive=delayed, initial=carry, **flags)
-    facts = {"which are numbers": [kind is not None for kind in kinds], "whether initial is 0": from_zero}
-    return scanning.prepared(False, **flags, **facts, delayed=delayed)
+    return scanning.prepared(as_tuple=False, **flags, delayed=delayed)
 
 
 _SCANNER = Scanner("linear_scan", _prepare)
-
-
-def _kind(x: Any, record: bool) -> Any:
-    """None for an array, or else a number's dtype or Python type. A graph reads a 0-d array in each run."""
-    if not is_number(x) or (record and isinstance(x, np.ndarray)):
-        return None
-    if isinstance(x, np.generic | np.ndarray):
-        return x.dtype if computable(x.dtype) else None
-    if isinstance(x, int) and x.bit_length() > 1023:
-        return None  # No float holds it. As an array, it is refused on every rank.
-    return complex if isinstance(x, complex) else float
 
 
 def recurrence(
@@ -147,13 +135,9 @@ def recurrence(
 
     So the gradient with respect to `b` is `recurrence(conj(a), gradient, reverse=not reverse, delayed=True)`.
     """
-    kinds, arrays, numbers = [], [], list[Any]()
-    for x in (a, b, initial):
-        kinds.append(kind := _kind(x, record))
-        arrays.append(x if kind is None else None)
-        numbers += () if kind is None else parts_of(x)
+    arrays, numbers, kinds = arrays_and_numbers(a=a, b=b, initial=initial)
     if from_zero := kinds[_INITIAL] is float and not isinstance(initial, Varying) and initial == 0:
-        del numbers[-2:]
+        del numbers["initial"]
     options = (*kinds, from_zero, axis, reverse, reproducible, delayed)
     return _SCANNER(tuple(arrays), (out,), options, numbers, record)
 

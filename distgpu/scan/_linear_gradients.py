@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from distgpu.backends import DType
-from distgpu.kernel import Kernel, element_form
+from distgpu.kernel import Kernel, element_form, include_lines
 from distgpu.plan import Call, Prepared
 from distgpu.scan._calling import Scanner
 from distgpu.scan._compound import Compound
@@ -50,7 +50,7 @@ def first_place_kernel(operator: Compound) -> Kernel:
         ((DG_OUT*)of_a)[at] = y.at1;
         """,
         name="first_place",
-        preamble="\n".join(f'#include "{header}"' for header in operator.headers),
+        preamble=include_lines(*operator.headers),
         defines=operator.defines,
     )
 

@@ -223,7 +223,7 @@ class Scanning:
             own = own.cut(within(needed(shape, axes, layout), tuple(map(range, shape))))
         elif given.comm is not self._comm:
             raise BadValue(f"{name} belongs to another communicator")
-        elif shape != layout.shape:
+        elif shape != self.shape and given.cuts != layout.cuts:
             own, steps = fetched(self.link, own, given._layout, axes, layout)
             self.steps += steps
         elif given.cuts != layout.cuts:

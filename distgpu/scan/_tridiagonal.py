@@ -14,10 +14,10 @@ import numpy as np
 from distgpu._arguments import as_flag
 from distgpu._errors import BadType, BadValue
 from distgpu.backends import DType, number_kind
-from distgpu.kernel import Kernel, Tree, element_form, supported
+from distgpu.kernel import Kernel, Tree, element_form, include_lines, supported
 from distgpu.plan import Call, Prepared, Rearrange, Region, Zero, recordable, scratch
 from distgpu.scan._alarm import alarm_of
-from distgpu.scan._calling import Scanner, is_number, parts_of
+from distgpu.scan._calling import Scanner, arrays_and_numbers
 from distgpu.scan._compound import Compound
 from distgpu.scan._kernels import total_steps
 from distgpu.scan._lines import Lines, Strides
@@ -55,7 +55,7 @@ def substitution(inputs: Sequence[DType]) -> Compound:
 
 
 def _kernel(name: str, operator: Compound, parameters: str, body: str) -> Kernel:
-    preamble = "\n".join(f'#include "{header}"' for header in operator.headers)
+    preamble = include_lines(*operator.headers)
     return Kernel(parameters, body, name=name, preamble=preamble, defines=operator.defines)
 
 
@@ -178,10 +178,10 @@ class _Solver:
         self._steps.append(spoiling_kernel(out.dtype)._step(self._device, lines.count * pieces, *arguments))
 
 
-def _result_dtype(call: Call, kinds: Sequence[type | None]) -> DType:
+def _result_dtype(call: Call, kinds: Sequence[DType | type | None]) -> DType:
     arrays = [supported(call.array(at).dtype) for at, kind in enumerate([*kinds, None]) if kind is None]
     wide = (np.float32 if number_kind(x) == "f" and x.itemsize == 2 else x for x in arrays)
-    return np.result_type(*wide, 1j if complex in kinds else 1.0)
+    return np.result_type(*wide, 1j if any(kind and np.dtype(kind).kind == "c" for kind in kinds) else 1.0)
 
 
 def _axes(name: str, shape: tuple[int, ...], whole: tuple[int, ...], axis: int) -> list[int]:
@@ -220,9 +220,7 @@ def _prepare(call: Call) -> Prepared:
     if ranks > 1:
         scanning.steps += scanning.link.allgather(failed.view(), everywhere.view())
         scanning.steps.append(ALARM._step(scanning.device, ranks, everywhere, alarm))
-    return scanning.prepared(
-        periodic=periodic, numbers=[x for x, kind in zip(_NAMES, kinds, strict=True) if kind]
-    )
+    return scanning.prepared(periodic=periodic)
 
 
 _SCANNER = Scanner("solve_tridiagonal", _prepare)
@@ -231,11 +229,7 @@ _SCANNER = Scanner("solve_tridiagonal", _prepare)
 def _solve(
     lower: Any, diagonal: Any, upper: Any, rhs: Any, axis: Any, periodic: Any, out: Any, record: bool = False
 ) -> Any:
-    arrays, kinds, numbers = [], list[type | None](), list[Any]()
-    for x in (lower, diagonal, upper):
-        arrays.append(None if (number := is_number(x)) else x)
-        kinds.append(None if not number else complex if np.iscomplexobj(x) else float)
-        numbers += parts_of(x) if number else ()
+    arrays, numbers, kinds = arrays_and_numbers(lower=lower, diagonal=diagonal, upper=upper)
     return _SCANNER((*arrays, rhs), (out,), (*kinds, axis, periodic), numbers, record)
 
 
