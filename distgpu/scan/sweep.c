@@ -68,7 +68,7 @@ DG_LOOP void dg_combine_runs(dg_planes* planes, int64_t to, int64_t a, int64_t b
 #include "serial.h"
 
 /* Chunk totals are few, so they are scanned one by one, in place. */
-static void dg_scan_partials(const dg_group* g, int64_t row, int64_t column) {
+DG_LOOP void dg_scan_partials(const dg_group* g, int64_t row, int64_t column) {
     dg_partial pending[64], *line = (dg_partial*)g->x.at0 + row * g->pitch + column;
     const dg_partial before = dg_before(g, row, column);
     for (int64_t i = 0; i < g->length; i++) {
@@ -86,6 +86,10 @@ static void dg_scan_partials(const dg_group* g, int64_t row, int64_t column) {
 void dg_sweep(int64_t first, int64_t last, DG_INPUTS(DG_INPUT) DG_OUTPUTS(DG_OUTPUT) const dg_partial* carry,
               const dg_partial* bounds, int64_t outer, int64_t length, int64_t inner, int64_t pitch,
               int64_t rows, int64_t span, int64_t width, int32_t flags) {
+#if DG_PARTIAL_SIZE > 32
+    /* Under `ulimit -s unlimited` a thread's stack has only 2 MiB. */
+    static _Thread_local
+#endif
     dg_planes planes;
     const dg_strides strides[] = {DG_INPUTS(DG_STRIDES)};
     const int64_t chunks = (length + span - 1) / span, strips = (inner + width - 1) / width;
