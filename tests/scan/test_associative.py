@@ -57,8 +57,7 @@ def test_segmented_sums_agree_with_a_loop_and_keep_their_bits(comm, shape, data,
     (want,) = loops.scan(lambda p, q: (p[0] + q[0],), [x.astype("f8")], axis, (0,), segments=ids, **flags)
     np.testing.assert_allclose(plain, want, rtol=1e-6)
     a = loops.split(comm, data, x)
-    segments = comm.asarray(ids) if ids.shape != shape and axis is None else loops.beside(comm, data, ids, a)
-    got = dg.cumsum(a, axis, segments=segments, reproducible=True, **flags)
+    got = dg.cumsum(a, axis, segments=loops.beside(comm, data, ids, a), reproducible=True, **flags)
     assert got.gather(root=None).tobytes() == plain.tobytes()
 
 

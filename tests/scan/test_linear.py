@@ -23,9 +23,10 @@ def test_any_split_and_broadcast_agrees_with_a_loop(comm, shape, data, reverse, 
         kept = [data.draw(st.sampled_from([n, n, 1])) for n in whole]
         return kept[data.draw(st.sampled_from([0, 0, 1, 3])) :]
 
-    a, b = rng.uniform(-1.1, 1.1, smaller(shape)).astype("f4"), rng.normal(size=shape).astype("f4")
+    dtype = "f8" if delayed else "f4"  # Other tests compile these two kernels anyway.
+    a, b = rng.uniform(-1.1, 1.1, smaller(shape)).astype(dtype), rng.normal(size=shape).astype(dtype)
     a.flat[150::200] = 0
-    initial = rng.normal(size=smaller(shape[:axis] + shape[axis + 1 :])).astype("f4")
+    initial = rng.normal(size=smaller(shape[:axis] + shape[axis + 1 :])).astype(dtype)
     flags = {"reverse": reverse, "delayed": delayed}
     plain = dg.to_numpy(recurrence(*map(comm.asarray, (a, b)), axis, initial=comm.asarray(initial), **flags))
     want = loops.recurrence(a, b, axis, initial, **flags)
@@ -102,6 +103,16 @@ def test_a_graph_reads_the_factor_and_the_state_in_each_run(comm):
         factor.set(a)
         graph.launch()
         np.testing.assert_array_equal(h.gather(root=None), loops.recurrence(a, np.ones((7, 2)), 0, a))
+    outside = dg.linear_scan(factor, b, 0, initial=factor)
+    np.testing.assert_array_equal(outside.gather(root=None), h.gather(root=None))
+
+
+@pytest.mark.mpi(min_size=2)
+def test_a_graphs_ranks_must_have_the_same_numbers(comm):
+    b, graph = dg.ones(comm, 7, "f4"), dg.Graph(comm)
+    graph.add(dg.linear_scan, comm.rank, b, initial=1, out=b)
+    with pytest.raises(dg.MismatchError, match=r"a=1\.0"):
+        graph.build()
 
 
 @pytest.mark.mpi
@@ -123,7 +134,8 @@ def test_mistakes_are_raised_on_every_rank(comm):
         mistakes.append(
             ({"a": dg.ones(comm, (6, 4), "f4", grid=(1, comm.size))}, ValueError, "a is cut into")
         )
-        mistakes.append(({"initial": int(last)}, dg.MismatchError, "whether initial is 0"))
+        mistakes.append(({"initial": int(last)}, dg.MismatchError, "disagree on initial"))
+        mistakes.append(({"a": 0.5 + last, "out": b}, dg.MismatchError, "disagree on a: 0.5 on rank"))
     for arguments, error, words in mistakes:
         with pytest.raises(error, match=words):
             dg.linear_scan(**{"a": 0.5, "b": b, **arguments})

@@ -1,5 +1,8 @@
 """Tridiagonal solves, against LAPACK's banded solver and, for periodic lines, its dense one."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -94,6 +97,18 @@ def test_plain_arrays_agree_with_lapack(comm, dtype, form, periodic):
         system = dominant(shape, axis, dtype, [form] * 3)
         x = dg.solve_tridiagonal(*on_device(comm, system), axis, periodic=periodic)
         check(dg.to_numpy(x), system, axis, periodic)
+
+
+@pytest.mark.once
+def test_the_hosts_workspace_leaves_room_on_a_threads_stack():
+    """Under `ulimit -s unlimited` it has 2 MiB, and complex128 takes twice as much as this."""
+    system = dominant((2, 130), 1, "c8")
+    usual = threading.stack_size(1 << 20)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            check(pool.submit(dg.solve_tridiagonal, *system).result(), system, 1)
+    finally:
+        threading.stack_size(usual)
 
 
 def test_a_long_line_spans_many_tiles(comm):
@@ -196,7 +211,8 @@ def test_a_graph_replays_it_with_a_changing_coefficient(comm):
     u = dg.distribute(comm, want, root=None)
     with dg.Graph(comm) as graph:
         diagonal = graph.parameter("float64", 3, increment=1)
-        graph.add(dg.solve_tridiagonal, -1, diagonal, -0.5, u, 0, periodic=True, out=u)
+        graph.add(dg.solve_tridiagonal, -1, diagonal, upper := np.array(9.0), u, 0, periodic=True, out=u)
+        upper[...] = -0.5
         graph.launch(times=3)
     for value in (3, 4, 5):
         want = solved([-1, value, -0.5, want], 0, periodic=True)
@@ -210,15 +226,19 @@ def test_mistakes_are_raised_on_every_rank(comm):
     mistakes = [
         ({"axis": 2}, ValueError, "axis 2 is out of range"),
         ({"axis": None}, TypeError, "axis"),
-        ({"lower": comm.ones(3) if last else -1}, ValueError, r"lower has shape \(3,\).*lower\[0\]"),
+        ({"lower": comm.ones(3 if last else 4)}, ValueError, r"lower has shape \(3,\).*lower\[0\]"),
         ({"upper": dg.ones(comm, (6, 5))}, ValueError, r"upper has shape \(6, 5\)"),
-        ({"diagonal": "4" if last else 4}, TypeError, "str"),
+        ({"diagonal": "4" if last else comm.ones(4)}, TypeError, "str"),
+        ({"diagonal": np.str_("4")}, TypeError, "dtype must be"),
+        ({"diagonal": 10**400 if last else comm.ones(4)}, TypeError, "Python objects"),
         ({"diagonal": 4j}, TypeError, "out has dtype float64"),
         ({"out": rhs.local}, TypeError, "out must be a DistArray"),
     ]
     if comm.size > 1:
         mistakes += [
             ({"diagonal": dg.ones(comm, (6, 4), grid=(1, comm.size))}, ValueError, "diagonal is cut into"),
+            ({"upper": -1 - last}, dg.MismatchError, "disagree on upper: -1.0 on rank"),
+            ({"lower": comm.ones(4) if last else -1}, dg.MismatchError, "disagree on lower"),
             ({"periodic": last}, dg.MismatchError, "disagree on periodic"),
         ]
     for change, error, words in mistakes:
