@@ -114,6 +114,10 @@ def add_back(comm, folder):
     return lambda: ghosts.accumulate(rows, x)
 
 
+def add(left, right):
+    return left + right
+
+
 def padded(comm):
     return field(comm, halo=1, periodic=True)
 
@@ -158,6 +162,11 @@ OPERATIONS = {
     "mean along an axis": on(field, lambda a: dg.mean(a, 0)),
     "cumsum": on(line, dg.cumsum),
     "reproducible cumsum": on(line, lambda a: dg.cumsum(a, reproducible=True)),
+    "segmented cumsum": on(
+        lambda comm: (a := line(comm), a.astype("i8")), lambda it: dg.cumsum(it[0], segments=it[1])
+    ),
+    "associative_scan": on(line, lambda a: dg.associative_scan(add, a, identity=0)),
+    "linear_scan": on(line, lambda a: dg.linear_scan(0.5, a, initial=1)),
     "solve_tridiagonal": on(line, lambda a: dg.solve_tridiagonal(-1, 4, -1, a, periodic=True)),
     "flattened cumsum": on(field, dg.cumsum),
     "random.normal": on(lambda comm: comm, lambda comm: dg.random.normal(comm, ROWS * comm.size, seed=1)),
