@@ -31,7 +31,8 @@ def linear_scan(
     of `a` and `b` promote to. With `comm`, `a` and `b` are this rank's pieces, as in `cumsum`, and `initial`
     is the same on every rank.
     """
-    return start("linear_scan", _checked, _linear_scan, comm, reproducible, a, b, dim, initial, reverse)
+    arguments = a, b, dim, initial, reverse
+    return start("linear_scan", _checked, _linear_scan, comm, reproducible, *arguments, a=a, initial=initial)
 
 
 def _checked(a: Any, b: Any, dim: Any, initial: Any, reverse: Any) -> tuple[Any, ...]:

@@ -35,8 +35,12 @@ def start(
     comm: Any,
     reproducible: Any,
     *arguments: Any,
+    **numbers: Any,
 ) -> Any:
-    """`scan(*check(*arguments), split=...)`. The checked arguments start with the sequence and its `dim`."""
+    """`scan(*check(*arguments), split=...)`. The checked arguments start with the sequence and its `dim`.
+
+    `numbers` are the arguments that the ranks compare, unless they are tensors.
+    """
     if comm is ... or (isinstance(comm, Communicator) and comm.size == 1):
         as_flag(reproducible, "reproducible")
         return scan(*check(*arguments), split=None)
@@ -46,10 +50,12 @@ def start(
             "leave it out if this rank has the whole sequence"
         )
     across = torch.compiler.disable(_across) if torch.compiler.is_compiling() else _across
-    return across(name, check, scan, comm, reproducible, arguments)
+    return across(name, check, scan, comm, reproducible, arguments, numbers)
 
 
-def _across(name: str, check: Any, scan: Any, comm: Communicator, reproducible: Any, arguments: Any) -> Any:
+def _across(
+    name: str, check: Any, scan: Any, comm: Communicator, reproducible: Any, arguments: Any, numbers: Any
+) -> Any:
     with collectively(comm, name) as facts:
         x, dim, *rest = checked = check(*arguments)
         if x.is_cuda and torch.cuda.is_current_stream_capturing():
@@ -57,6 +63,7 @@ def _across(name: str, check: Any, scan: Any, comm: Communicator, reproducible: 
         facts["dim"], facts["dtype"], facts["device"] = dim, str(x.dtype), x.device.type
         facts["the shape apart from dim"] = (*x.shape[:dim], *x.shape[dim + 1 :])
         facts["flags"] = [one for one in rest if isinstance(one, bool)], as_flag(reproducible, "reproducible")
+        facts |= {key: complex(one) for key, one in numbers.items() if not torch.is_tensor(one)}
         # Otherwise some would wait in the backward pass for ranks that have none.
         facts["which tensors require gradients"] = [
             torch.is_grad_enabled() and one.requires_grad for one in checked if torch.is_tensor(one)

@@ -247,3 +247,5 @@ def test_ranks_must_agree(comm):
             cumsum(other if comm.rank else X, comm=comm)
     with pytest.raises(dg.MismatchError, match="flags"):
         cumsum(X, reverse=comm.rank == 0, comm=comm)
+    with pytest.raises(dg.MismatchError, match="disagree on initial"):
+        linear_scan(0.5, X, initial=1 + comm.rank, comm=comm)
