@@ -1,6 +1,6 @@
 /* Part of sweep.c: neighbouring lines advance together. Each level of the tree has two runs in the planes,
  * its pending node and the prefix after that node; one more run holds the prefix before the chunk. */
-DG_LOOP void dg_scan_across(const dg_group* g, dg_planes* planes, int64_t row, int64_t span) {
+static void dg_scan_across(const dg_group* g, dg_planes* planes, int64_t row, int64_t span) {
     const int64_t columns = g->columns, run = (columns + 15) / 16 * 16, start = 0;
     const bool exclusive = g->flags & DG_EXCLUSIVE;
 #define DG_PENDING(level) ((2 * (level) + 1) * run)

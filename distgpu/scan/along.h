@@ -45,8 +45,8 @@ DG_LOOP void dg_move_run(dg_planes* planes, int64_t to, int64_t from, int64_t co
 typedef struct { dg_partial pending[64], prefixes[64]; } dg_ladder;
 
 /* Replace each row's total in the heap by the prefix before it, and put the prefix after it at `afters`. */
-DG_LOOP void dg_bound_rows(const dg_group* g, dg_planes* heap, int64_t roots, int64_t afters, dg_ladder* ladder,
-                           int64_t tile, int64_t column, bool last) {
+static void dg_bound_rows(const dg_group* g, dg_planes* heap, int64_t roots, int64_t afters, dg_ladder* ladder,
+                          int64_t tile, int64_t column, bool last) {
     if (g->rows > 1) {
         dg_move_run(heap, afters, roots, g->rows);
         for (int64_t row = 0; row < g->rows; row++) dg_put(heap, roots + row, dg_before(g, g->row + row, column));
@@ -62,7 +62,7 @@ DG_LOOP void dg_bound_rows(const dg_group* g, dg_planes* heap, int64_t roots, in
     dg_put(heap, afters, last && g->bounds ? g->bounds[dg_chunk_at(g, g->row, column)] : prefixes[level]);
 }
 
-DG_LOOP void dg_scan_along(const dg_group* g, dg_planes* heap, int64_t chunk_span) {
+DG_LOOP void dg_scan_along(const dg_group* restrict g, dg_planes* restrict heap, int64_t chunk_span) {
     dg_nodes nodes[DG_TILE / DG_LANES];
     dg_ladder ladders[DG_WIDE];
     const int64_t span = dg_least(chunk_span, DG_TILE * DG_RUN), runs = span / DG_RUN, rows = g->rows;

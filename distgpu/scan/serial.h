@@ -14,7 +14,7 @@ DG_FN dg_in dg_take_along(const dg_group* g, dg_sources x, int64_t i) { dg_in el
 #define DG_EACH_IN_TURN
 #endif
 
-DG_LOOP void dg_scan_serially(const dg_group* g) {
+DG_LOOP void dg_scan_serially(const dg_group* restrict g) {
     const bool exclusive = g->flags & DG_EXCLUSIVE;
     for (int64_t row = g->row; row < g->row + g->rows; row++) for (int64_t column = 0; column < g->columns; column++) {
         dg_near nodes[DG_RUN], prefixes[DG_RUN];
@@ -54,7 +54,7 @@ DG_FN dg_partial dg_scan_piece(const dg_group* group, dg_sources x, dg_targets o
 }
 
 /* Interleaved lines take turns, each with a piece that stays in the cache for the others. */
-DG_LOOP void dg_scan_serially(const dg_group* g) {
+static void dg_scan_serially(const dg_group* g) {
     const int64_t piece = g->columns > 1 ? DG_TILE : g->length;
     for (int64_t row = g->row; row < g->row + g->rows; row++) {
         dg_partial prefixes[DG_WIDE];
