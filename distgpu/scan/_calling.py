@@ -45,7 +45,7 @@ def arrays_and_numbers(**given: Any) -> tuple[list[Any], dict[str, Any], list[DT
 
 def _recorded(numbers: Mapping[str, Any]) -> list[Number]:
     """Both parts of each. A graph reads a parameter or a 0-d array in each run."""
-    parts = []
+    parts: list[Number] = []
     for name, x in numbers.items():
         real, imaginary = (x.real, x.imag) if np.iscomplexobj(x) else (x, 0.0)
         parts += Number(real, float, name), Number(imaginary, float, f"{name}.imag")
