@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
 
 from distgpu.comm import Communicator
+from distgpu.torch._adjoint import Linear, Recorded
 
 
-class _Sum(torch.autograd.Function):  # type: ignore[misc]
+class _Replicated(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(
-        context: Any, comm: Communicator, x: torch.Tensor, replicated: bool, reproducible: bool
-    ) -> Any:
-        context.call = comm, replicated, reproducible
+    def forward(context: Any, x: torch.Tensor, comm: Communicator, reproducible: bool) -> Any:
         return comm.allreduce(x.detach(), reproducible=reproducible)
 
     @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[None, torch.Tensor, None, None]:
-        comm, replicated, reproducible = context.call
-        return (
-            None,
-            gradient if replicated else allreduce(comm, gradient, reproducible=reproducible),
-            None,
-            None,
-        )
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        return gradient, None, None
+
+
+def _allreduce(comm: Communicator, reproducible: bool, x: torch.Tensor) -> tuple[torch.Tensor, Linear]:
+    return comm.allreduce(x, reproducible=reproducible), partial(_allreduce, comm, reproducible)
 
 
 def allreduce(
@@ -36,4 +33,6 @@ def allreduce(
     Gradients are those of the sum of all ranks' losses. If every rank computes the same loss from the result,
     pass `replicated=True`: the gradients are then those of that one loss, and need no communication.
     """
-    return _Sum.apply(comm, x, replicated, reproducible)
+    if replicated:
+        return _Replicated.apply(x, comm, reproducible)
+    return Recorded.apply(x, comm, "allreduce", partial(_allreduce, comm, reproducible))

@@ -1,0 +1,57 @@
+"""Autograd for linear collective calls, whose backward pass is another such call."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from distgpu._arguments import expect
+from distgpu._errors import BadValue
+from distgpu.comm import Communicator, collectively_if_checked
+
+Linear = Callable[[torch.Tensor], tuple[torch.Tensor, "Linear"]]
+"""A collective call on a tensor. It returns a new tensor, and its own adjoint."""
+
+_numbers: weakref.WeakKeyDictionary[Communicator, Iterator[int]] = weakref.WeakKeyDictionary()
+
+
+class Recorded(torch.autograd.Function):  # type: ignore[misc]
+    """Autograd skips the calls whose results a rank's loss does not use. So the calls are numbered, and the
+    ranks compare numbers on the way back: else one call's gradient could be added to another's."""
+
+    @staticmethod
+    def forward(context: Any, x: torch.Tensor, comm: Communicator, name: str, call: Linear) -> Any:
+        result, context.adjoint = call(x.detach())
+        context.call = comm, name, next(_numbers.setdefault(comm, itertools.count(1)))
+        return result
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> Any:
+        comm, name, number = context.call
+        title = f"the backward pass of {name} (call {number}, whose result every rank's loss must use)"
+        with collectively_if_checked(comm, title):
+            gradient = gradient.to_dense()
+        return Recorded.apply(gradient, comm, name, context.adjoint), None, None, None
+
+
+def recorded(name: str, comm: Communicator, x: torch.Tensor, call: Linear) -> torch.Tensor:
+    """The result of `call(x)`, with gradients."""
+    if torch.compiler.is_compiling():
+        return torch.compiler.disable(_recorded)(name, comm, x, call)
+    return _recorded(name, comm, x, call)
+
+
+def _recorded(name: str, comm: Communicator, x: torch.Tensor, call: Linear) -> torch.Tensor:
+    with collectively_if_checked(comm, f"distgpu.torch.{name}") as facts:
+        expect("its input", x, torch.Tensor)
+        if comm.size > 1 and x.is_cuda and torch.cuda.is_current_stream_capturing():
+            raise BadValue(f"{name}: ranks cannot communicate inside torch.cuda.graph: call it outside")
+        # Otherwise some would wait in the backward pass for ranks that have none.
+        facts["whether the input requires gradients (an empty one must too)"] = (
+            torch.is_grad_enabled() and x.requires_grad
+        )
+    return Recorded.apply(x, comm, name, call)
