@@ -187,7 +187,6 @@ def main():
     names = ["1 rank"] if args.sharded else ["gsplat", "distgpu"]
     runs = [(name, seed) for name in names for seed in range(args.seeds)][world.rank :: world.size]
     mine = [run(alone, name, seed) for name, seed in runs]
-    world.barrier()
     report([result for part in world.mpi.allgather(mine) for result in part])
     if args.sharded:
         report([run(world, f"{world.size} ranks", seed) for seed in range(args.seeds)])

@@ -15,14 +15,6 @@ CONTEXTS = {
     "arrays.md": "n = 8",
     "backends.md": "values = [1.0, 2.0]",
     "checkpoints.md": "g, step, seed = dg.Gaussians.load(comm, 'scene.ply'), 7, 1",
-    "gsplat.md": """
-from tests.gaussians.oracle import scene
-from tests.torch.models import descend, model
-params, optimizers = model(comm, scene(50))
-del params["shN"], optimizers["shN"]
-descend(params, optimizers)
-main, cfg, step = lambda *_: None, None, 7
-""",
     "halos.md": """
 inflow = 1.0
 step = lambda *arguments: blur(*arguments)
