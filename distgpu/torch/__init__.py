@@ -1,7 +1,9 @@
-"""PyTorch glue: scans with gradients, gsplat's MCMC strategy over all ranks, and what a trainer needs."""
+"""PyTorch glue: scans and collectives with gradients, gsplat's MCMC strategy, and what a trainer needs."""
 
 from distgpu.torch._allreduce import allreduce
+from distgpu.torch._collectives import allgather, alltoall, reduce_scatter
 from distgpu.torch._conversion import from_gaussians, to_gaussians
+from distgpu.torch._exchange import exchange
 from distgpu.torch._linear_scan import linear_scan
 from distgpu.torch._process_group import init_process_group
 from distgpu.torch._scans import cumsum, logcumsumexp
@@ -9,11 +11,15 @@ from distgpu.torch._strategy import MCMCStrategy
 
 __all__ = [
     "MCMCStrategy",
+    "allgather",
     "allreduce",
+    "alltoall",
     "cumsum",
+    "exchange",
     "from_gaussians",
     "init_process_group",
     "linear_scan",
     "logcumsumexp",
+    "reduce_scatter",
     "to_gaussians",
 ]
