@@ -38,11 +38,14 @@ class Recorded(torch.autograd.Function):  # type: ignore[misc]
         return Recorded.apply(gradient, comm, name, context.adjoint), None, None, None
 
 
+def untraced(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """`function`, as a graph break for torch.compile. Decorating it would import the compiler at once."""
+    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function  # type: ignore[no-any-return]
+
+
 def recorded(name: str, comm: Communicator, x: torch.Tensor, call: Linear) -> torch.Tensor:
     """The result of `call(x)`, with gradients."""
-    if torch.compiler.is_compiling():
-        return torch.compiler.disable(_recorded)(name, comm, x, call)
-    return _recorded(name, comm, x, call)
+    return untraced(_recorded)(name, comm, x, call)
 
 
 def _recorded(name: str, comm: Communicator, x: torch.Tensor, call: Linear) -> torch.Tensor:

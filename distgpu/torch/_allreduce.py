@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from distgpu.comm import Communicator
-from distgpu.torch._adjoint import Linear, Recorded
+from distgpu.torch._adjoint import Linear, Recorded, untraced
 
 
 class _Replicated(torch.autograd.Function):  # type: ignore[misc]
@@ -33,6 +33,11 @@ def allreduce(
     Gradients are those of the sum of all ranks' losses. If every rank computes the same loss from the result,
     pass `replicated=True`: the gradients are then those of that one loss, and need no communication.
     """
+    return untraced(_sum)(comm, x, replicated, reproducible)
+
+
+def _sum(comm: Communicator, x: torch.Tensor, replicated: bool, reproducible: bool) -> torch.Tensor:
     if replicated:
         return _Replicated.apply(x, comm, reproducible)
+    # Unlike `recorded`, this lets ranks differ in needing gradients, as for a sum that is only logged.
     return Recorded.apply(x, comm, "allreduce", partial(_allreduce, comm, reproducible))
