@@ -40,7 +40,7 @@ class Recorded(torch.autograd.Function):  # type: ignore[misc]
 
 def untraced(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
     """`function`, as a graph break for torch.compile. Decorating it would import the compiler at once."""
-    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function  # type: ignore[no-any-return]
+    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
 
 
 def recorded(name: str, comm: Communicator, x: torch.Tensor, call: Linear) -> torch.Tensor:
