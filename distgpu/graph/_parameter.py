@@ -26,7 +26,7 @@ class Use(NamedTuple):
 
 
 class Parameter(Varying):
-    """Made by `Graph.parameter`. It stands for a scalar argument of a kernel or of `add_noise`.
+    """Made by `Graph.parameter`. It stands for a scalar argument of a kernel, a scan or `add_noise`.
 
     In a call outside the graph it stands for its present value.
     """

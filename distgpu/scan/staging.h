@@ -94,13 +94,14 @@ struct dg_results {
 
 /* Element numbers are a thread's share plus a round's, in separate bits. So are their offsets and slots, and
  * the round's share is the same for all threads. */
-template <unsigned N, bool FULL> DG_FN void dg_load(dg_slots* slots, const dg_in* x, const dg_window& window) {
+template <unsigned N, bool FULL, bool REREAD> DG_FN void dg_load(dg_slots* slots, const dg_in* x, const dg_window& window) {
     constexpr unsigned ROUNDS = DG_ITEMS / N, BATCH = N > 1 || ROUNDS < 16 ? ROUNDS : 16;
     const unsigned mine = threadIdx.x % DG_THREADS * N;
     x += window.origin + window.offset(mine);
 #if __CUDA_ARCH__ >= 800
-    /* A copy that passes no register lets more blocks be resident. */
-    if constexpr (sizeof(dg_in) == sizeof(dg_slot) && PADDING % N == 0 && N == VECTOR) {
+    /* A copy that passes no register lets more blocks be resident. It also passes by the first-level cache, so for what
+     * every block reads, they would all queue for a few lines of the second. */
+    if constexpr (!REREAD && sizeof(dg_in) == sizeof(dg_slot) && PADDING % N == 0 && N == VECTOR) {
         DG_UNROLL for (unsigned round = 0; round < DG_THREADS * DG_ITEMS; round += DG_THREADS * N) {
             dg_slot* const slot = (dg_slot*)slots + dg_slot_of(mine) + dg_slot_of(round);
             if (FULL || window.holds(mine + round)) {
@@ -143,10 +144,10 @@ template <unsigned N, bool FULL> DG_FN void dg_store(dg_out* out, const dg_slots
     }
 }
 
-DG_FN void dg_load_tile(dg_slots* slots, const dg_in* x, const dg_window& window) {
-    if (!window.in_vectors<VECTOR>(x)) dg_load<1, false>(slots, x, window);
-    else if (window.full()) dg_load<VECTOR, true>(slots, x, window);
-    else dg_load<VECTOR, false>(slots, x, window);
+template <bool REREAD> DG_FN void dg_load_tile(dg_slots* slots, const dg_in* x, const dg_window& window) {
+    if (!window.in_vectors<VECTOR>(x)) dg_load<1, false, REREAD>(slots, x, window);
+    else if (window.full()) dg_load<VECTOR, true, REREAD>(slots, x, window);
+    else dg_load<VECTOR, false, REREAD>(slots, x, window);
 }
 
 DG_FN void dg_store_tile(dg_out* out, const dg_slots* slots, const dg_window& window) {

@@ -99,7 +99,8 @@ DG_FN void dg_scan_tile(const unsigned block, DG_PARAMETERS) {
     const unsigned ahead = block + (DG_WALKS ? strips : DG_PREFETCH);
     const dg_strides strides[] = {DG_INPUTS(DG_STRIDES)};
 #define DG_FETCH(k, p, broadcast) if (!broadcast) dg_plane##p::dg_prefetch_tile(x##k, window_of(ahead));
-#define DG_LOAD(k, p, broadcast) dg_plane##p::dg_load_tile(slots##p, x##k, broadcast ? dg_broadcast(window, strides[k]) : window);
+#define DG_LOAD(k, p, broadcast) \
+    dg_plane##p::dg_load_tile<broadcast>(slots##p, x##k, broadcast ? dg_broadcast(window, strides[k]) : window);
 #define DG_LOAD_STEADY(k) \
     DG_OF(items.steady, k) = x##k[(first_row + row) * strides[k].row + (first_column + column) * strides[k].column];
     dg_items items = {};

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -19,21 +21,28 @@ Linear = Callable[[torch.Tensor], tuple[torch.Tensor, "Linear"]]
 _numbers: weakref.WeakKeyDictionary[Communicator, Iterator[int]] = weakref.WeakKeyDictionary()
 
 
-class Recorded(torch.autograd.Function):  # type: ignore[misc]
-    """Autograd skips the calls whose results a rank's loss does not use. So the calls are numbered, and the
-    ranks compare numbers on the way back: else one call's gradient could be added to another's."""
+def way_back(comm: Communicator, name: str) -> Callable[[], AbstractContextManager[Any]]:
+    """Gives the block with which a collective call's backward pass starts.
 
+    Autograd skips the calls whose results a rank's loss does not use. So the calls are numbered, and the
+    ranks compare numbers on the way back: else one call's gradient could be added to another's.
+    """
+    number = next(_numbers.setdefault(comm, itertools.count(1)))
+    title = f"the backward pass of {name} (call {number}, whose result every rank's loss must use)"
+    return functools.partial(collectively_if_checked, comm, title)
+
+
+class Recorded(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, x: torch.Tensor, comm: Communicator, name: str, call: Linear) -> Any:
         result, context.adjoint = call(x.detach())
-        context.call = comm, name, next(_numbers.setdefault(comm, itertools.count(1)))
+        context.call = comm, name, way_back(comm, name)
         return result
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> Any:
-        comm, name, number = context.call
-        title = f"the backward pass of {name} (call {number}, whose result every rank's loss must use)"
-        with collectively_if_checked(comm, title):
+        comm, name, together = context.call
+        with together():
             gradient = gradient.to_dense()
         return Recorded.apply(gradient, comm, name, context.adjoint), None, None, None
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
+
+from distgpu.torch._adjoint import way_back
 
 Function = Callable[..., Any]
 
@@ -33,11 +36,13 @@ def differentiable(name: str, schema: str, compute: Function, save: Function, ba
     )
 
     def forward(context: Any, split: Any, *inputs: Any) -> Any:
-        context.split = split
+        context.split, context.together = split, way_back(split.comm, name) if split else nullcontext
         save(context, inputs, output := compute(*inputs, split))
         return output
 
     def eager_backward(context: Any, gradient: torch.Tensor) -> Any:
+        with context.together():
+            gradient = gradient.to_dense()
         return None, *backward(context, gradient, context.split)
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(eager_backward)}

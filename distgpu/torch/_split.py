@@ -12,6 +12,7 @@ from distgpu._errors import BadType, BadValue
 from distgpu.array import DistArray, bare_layout
 from distgpu.backends import view
 from distgpu.comm import Communicator, allgather_objects, collectively
+from distgpu.torch._adjoint import untraced, way_back
 
 
 class Split(NamedTuple):
@@ -49,8 +50,7 @@ def start(
             f"{name}: comm must be the communicator from dg.init(), not {type(comm).__name__}: "
             "leave it out if this rank has the whole sequence"
         )
-    across = torch.compiler.disable(_across) if torch.compiler.is_compiling() else _across
-    return across(name, check, scan, comm, reproducible, arguments, numbers)
+    return untraced(_across)(name, check, scan, comm, reproducible, arguments, numbers)
 
 
 def _across(
@@ -111,7 +111,7 @@ class _Shift(torch.autograd.Function):  # type: ignore[misc]
     def forward(
         context: Any, x: torch.Tensor, first: torch.Tensor, dim: int, reverse: bool, split: Split
     ) -> Any:
-        context.call = dim, reverse, split
+        context.call = dim, reverse, split, way_back(split.comm, "a scan's gradient")
         source, target = split.neighbour(before=not reverse), split.neighbour(before=reverse)
         sent, received = ([int(rank == peer) for rank in range(split.comm.size)] for peer in (target, source))
         last = head(x.detach(), dim, not reverse, None).movedim(dim, 0)[: sum(sent)]
@@ -120,6 +120,7 @@ class _Shift(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> Any:
-        dim, reverse, split = context.call
-        of_first = head(gradient, dim, reverse, split).sum(dim, keepdim=True)
+        dim, reverse, split, together = context.call
+        with together():
+            of_first = head(gradient, dim, reverse, split).sum(dim, keepdim=True)
         return shifted(gradient, gradient.new_zeros(()), dim, not reverse, split), of_first, None, None, None

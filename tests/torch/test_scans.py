@@ -249,3 +249,12 @@ def test_ranks_must_agree(comm):
         cumsum(X, reverse=comm.rank == 0, comm=comm)
     with pytest.raises(dg.MismatchError, match="disagree on initial"):
         linear_scan(0.5, X, initial=1 + comm.rank, comm=comm)
+
+
+@pytest.mark.mpi(min_size=2)
+def test_losses_that_use_different_scans_are_refused(comm):
+    inputs = [torch.ones(2, dtype=torch.float64, device=place(comm), requires_grad=True) for _ in range(2)]
+    results = [cumsum(x, comm=comm) for x in inputs]
+    with pytest.raises(dg.MismatchError, match="every rank's loss must use"):
+        results[comm.rank % 2].sum().backward()
+    assert all(x.grad is None for x in inputs)
