@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import importlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,9 +50,18 @@ class Fourier(NamedTuple):
         return np.result_type(self.target.dtype, np.complex64)
 
 
-class LocalTransform(Protocol):
-    work_bytes: int
+class LocalTransform(ABC):
+    work_bytes = 0
 
+    scale_left = 1.0
+    """The caller multiplies the target by this afterwards. Unless it is 1, the target is contiguous and
+    aligned to 16 bytes."""
+
+    needs_symmetry = False
+    """Whether the caller must first make the spare source exactly the spectrum of a real array. NumPy ignores
+    what is not so, where cuFFT's result is undefined."""
+
+    @abstractmethod
     def __call__(self, stream: Stream, target: int, source: int, work: int) -> None:
         """Each is an address. `work` is aligned as an allocation is."""
 

@@ -6,7 +6,6 @@ A plan transforms up to three adjacent axes, for a batch whose members lie at on
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,7 +18,7 @@ from distgpu._errors import BadValue, OutOfMemory
 from distgpu.backends._buffer import Buffer
 from distgpu.backends._device import Stream
 from distgpu.backends._dtypes import DType, Shape
-from distgpu.backends._fft import Fourier
+from distgpu.backends._fft import Fourier, LocalTransform
 from distgpu.backends._transfer import assign
 
 _KINDS = {
@@ -90,21 +89,15 @@ def _copy(scale: float | Buffer, stream: Stream, target: Buffer, source: Buffer)
         cupy.multiply(out if same else wrap(source), factor, out=out)
 
 
-def _conjugate(stream: Stream, target: Buffer, source: Buffer) -> None:
-    cupy.conjugate(source.device.wrap(source), out=target.device.wrap(target))
+def _zero(stream: Stream, target: Buffer) -> None:
+    target.device.wrap(target).fill(0)
 
 
-def _average(stream: Stream, target: Buffer, spare: Buffer) -> None:
-    out, other = target.device.wrap(target), spare.device.wrap(spare)
-    cupy.add(out, other, out=other)
-    cupy.multiply(other, target.dtype.type(0.5), out=out)
-
-
-class Transform:
+class Transform(LocalTransform):
     """All arrays are seen without their axes of length 1, and with the others in the order that is used."""
 
     def __init__(self, job: Fourier, shared: dict[Any, Any]) -> None:
-        self._job, self._shared, self.work_bytes = job, shared, 0
+        self._job, self._shared = job, shared
         self._actions: list[tuple[Callable[..., None], tuple[Buffer, ...]]] = []
         whole = (job.target if job.inverse else job.source).shape
         kept = [axis for axis, length in enumerate(whole) if length > 1] or [0]
@@ -130,10 +123,12 @@ class Transform:
             else:  # Along an axis of one point, it only takes the real part.
                 result = self._to_complex(self._room(target.shape, job.dtype), source, groups, False)
                 result = result.restride(result.shape, result.strides, dtype=target.dtype)
-        scale = job.scale
-        if isinstance(scale, Buffer):
-            scale = seen(scale, scale.owner, scale.address)
-        self._add(functools.partial(_copy, scale), target, result)
+        if isinstance(scale := job.scale, Buffer):
+            self._add(functools.partial(_copy, seen(scale, scale.owner, scale.address)), target, result)
+        elif result is target and (scale == 1 or not job.target.address % 16):
+            self.scale_left = scale
+        else:
+            self._add(functools.partial(_copy, scale), target, result)
 
     def _add(self, action: Callable[..., None], *arrays: Buffer) -> None:
         self._actions.append((action, arrays))
@@ -186,20 +181,14 @@ class Transform:
             source = self._copied(self._room(source.shape, self._job.dtype), source)
         for group in groups[1:]:
             self._plan(source, source, group)
-        length = target.shape[-1]
-        ends = source[(*[slice(None)] * (groups[0].stop - 1), slice(0, None, (length + 1) // 2))]
-        self._make_hermitian(ends, groups[0][:-1])
+        self.needs_symmetry = len(self._job.axes) > 1
+        if not self.needs_symmetry:  # Along one axis, it is enough that the ends are real.
+            ends = source[
+                (*[slice(None)] * (len(source.shape) - 1), slice(0, None, (target.shape[-1] + 1) // 2))
+            ]
+            self._add(_zero, ends.restride(ends.shape, ends.strides, target.dtype.itemsize, target.dtype))
         place = target if self._fits(target, target.dtype) else self._room(target.shape, target.dtype)
         return self._plan(place, source, groups[0])
-
-    def _make_hermitian(self, ends: Buffer, axes: range) -> None:
-        """At the real axis's first frequency, and at an even length's last, entry -k must be the conjugate of
-        entry k. NumPy ignores what is not so, where cuFFT's result is undefined."""
-        mirror = self._room(ends.shape, ends.dtype)
-        mirrored = (slice(0, 1), slice(0, 1)), (slice(1, None), slice(None, 0, -1))
-        for pairs in itertools.product(*[[(slice(None),) * 2]] * axes.start, *[mirrored] * len(axes)):
-            self._add(_conjugate, mirror[tuple(x for x, _ in pairs)], ends[tuple(x for _, x in pairs)])
-        self._add(_average, ends, mirror)
 
     def __call__(self, stream: Stream, target: int, source: int, work: int) -> None:
         starts = target, source, work

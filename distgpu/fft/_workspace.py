@@ -17,6 +17,7 @@ from distgpu.backends import (
     Stream,
     local_transforms,
 )
+from distgpu.fft._kernels import hermitian, scaling
 from distgpu.plan import Bound, Queued, Region, Step, Strided, fixed, scratch
 
 _ALIGNMENT = 256
@@ -79,9 +80,15 @@ class Workspace:
         """`how` has the rest of a `Fourier`. `work` is scratch that it may use."""
         if not target.model.size:
             return []
-        transform = self._make(Fourier(target.model, source.model, **how), self.shared)
+        job = Fourier(target.model, source.model, **how)
+        transform = self._make(job, self.shared)
         room = self.block((transform.work_bytes,), BYTE, work).region
-        return [_Local(transform, target.region, source.region, room, self._turn)]
+        steps: list[Step] = [_Local(transform, target.region, source.region, room, self._turn)]
+        if transform.needs_symmetry:
+            steps.insert(0, hermitian(*source, job.axes, target.model.shape[job.axes[-1]]))
+        if transform.scale_left != 1:
+            steps.append(scaling(*target, transform.scale_left))
+        return steps
 
     def settle(self, steps: list[Step], recorded: bool) -> list[Step]:
         """The steps in their final form. A graph sees to the turns itself."""

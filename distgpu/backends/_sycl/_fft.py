@@ -9,12 +9,10 @@ import dpnp
 from distgpu.backends._buffer import Buffer
 from distgpu.backends._convert import arithmetic_of
 from distgpu.backends._device import Stream
-from distgpu.backends._fft import Fourier, placed
+from distgpu.backends._fft import Fourier, LocalTransform, placed
 
 
-class Transform:
-    work_bytes = 0
-
+class Transform(LocalTransform):
     def __init__(self, job: Fourier, shared: dict[Any, Any]) -> None:
         self._job, device = job, job.target.device
         self._alias = arithmetic_of(device.library, device).alias

@@ -1,8 +1,9 @@
 """3-D FFTs of a cube whose first axis is split, by a plan and into an existing `out=`.
 
-On a GPU the peer is one rank's cuFFT plan for the whole cube, which leaves an inverse unscaled and may
-overwrite its input. On the host the peers are mpi4py-fft with FFTW, and the same algorithm by hand in SciPy
-and mpi4py. On several ranks the extra figures are the transforms before and after the move, each timed alone.
+On a GPU the peers take the whole cube on one rank: a bare cuFFT plan, which leaves an inverse unscaled and
+may overwrite its input, and `cupy.fft`, which does what we do. On the host the peers are mpi4py-fft with
+FFTW, and the same algorithm by hand in SciPy and mpi4py. On several ranks the extra figures are the
+transforms before and after the move, each timed alone.
 """
 
 from __future__ import annotations
@@ -64,9 +65,17 @@ def _cufft(comm: dg.Communicator, cupy: Any, a: dg.DistArray, s: dg.DistArray) -
     return [lambda: there.fft(x, y, cufft.CUFFT_FORWARD), lambda: back.fft(y, x, cufft.CUFFT_INVERSE)]
 
 
+def _cupy_fft(comm: dg.Communicator, cupy: Any, a: dg.DistArray, s: dg.DistArray) -> list[Call]:
+    if comm.rank:
+        return [lambda: None] * 2
+    x, y, fft = cupy.ones(a.shape, a.dtype), cupy.ones(s.shape, s.dtype), cupy.fft
+    there, back = (fft.rfftn, fft.irfftn) if a.dtype.kind == "f" else (fft.fftn, fft.ifftn)
+    return [lambda: there(x), lambda: back(y, a.shape, (0, 1, 2))]
+
+
 def _peers(comm: dg.Communicator, a: dg.DistArray, s: dg.DistArray) -> dict[str, list[Call]]:
     if cupy := cupy_of(comm):
-        return {"cuFFT on one rank": _cufft(comm, cupy, a, s)}
+        return {"cuFFT on one rank": _cufft(comm, cupy, a, s), "cupy.fft": _cupy_fft(comm, cupy, a, s)}
     peers = {}
     if device_of(comm).is_host and len({*a.cuts[0]}) == 1:
         peers["SciPy and mpi4py"] = _by_hand(comm, optional("scipy.fft"), a, s)
