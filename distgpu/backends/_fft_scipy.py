@@ -15,7 +15,7 @@ import scipy.fft
 from distgpu.backends._buffer import Buffer, c_strides
 from distgpu.backends._device import Stream
 from distgpu.backends._dtypes import Shape
-from distgpu.backends._fft import Fourier, placed
+from distgpu.backends._fft import Fourier, LocalTransform, placed
 from distgpu.backends._host import HOST, host_array, workers
 
 _TILE_BYTES = 512 << 10
@@ -65,7 +65,7 @@ def _passes(job: Fourier) -> list[_Pass]:
     return passes[::-1] if job.inverse else passes
 
 
-class Transform:
+class Transform(LocalTransform):
     def __init__(self, job: Fourier, shared: dict[Any, Any]) -> None:
         self._job, self._passes = job, _passes(job)
         self._threads = min(HOST.units, max(len(one.tiles) for one in self._passes))

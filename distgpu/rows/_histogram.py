@@ -27,8 +27,8 @@ from distgpu.backends import (
     view,
 )
 from distgpu.comm import collective, collectively
-from distgpu.kernel import Kernel
-from distgpu.plan import Plan, Zero, fixed, scratch, table
+from distgpu.kernel import Kernel, Program, skeleton
+from distgpu.plan import Launch, Plan, Zero, fixed, scratch, table
 from distgpu.rows._indices import INDEX
 from distgpu.rows._operands import check_distributed, check_real, communicator_of
 
@@ -38,6 +38,9 @@ _CALL = "histogram"
 
 _MOST_COPIES, _COPIED_SUMS = 256, 1 << 18
 """Atomic adds to one address take turns, so the cells are spread over copies of the histogram."""
+
+_THREADS, _TILE, _SHARED_BINS = 256, 1 << 14, 4096
+"""Of tally.h. With 16 KiB of counts for a group, a multiprocessor still holds all its threads."""
 
 BIN = Kernel(
     "const uint8_t* cells, int32_t type, uint64_t least, uint64_t span, bool whole, const int64_t* edges,"
@@ -73,6 +76,10 @@ ADD_COPIES = Kernel(
     """,
     name="add_histograms",
 )
+
+
+def tally_program() -> Program:
+    return skeleton("rows/tally.h", DG_THREADS=_THREADS, DG_TILE=_TILE, DG_MOST_BINS=_SHARED_BINS)
 
 
 @collective
@@ -197,7 +204,9 @@ def _sums(
     if not (bins and cells.size):
         return np.zeros(bins, result)
     length, first, last = bins * parts, float(edges[0]), float(edges[-1])
-    copies = 1 << max(min(_COPIED_SUMS // length, cells.size // length, _MOST_COPIES), 1).bit_length() - 1
+    in_groups = device.dialect != "c" and weights is None and bins <= _SHARED_BINS and cells.size >= _TILE
+    most = _MOST_COPIES // 16 if in_groups else _MOST_COPIES
+    copies = 1 << max(min(_COPIED_SUMS // length, cells.size // length, most), 1).bit_length() - 1
     # Neighbours run at once on an accelerator, and one after another on a core.
     shift = (cells.size // copies).bit_length() if device.host_readable else 0
     whole, in_order = _in_order(edges, dtype)
@@ -211,13 +220,14 @@ def _sums(
             first,
             bins / (last - first) if even and last > first else 0.0,
         )
-        of_weights = (0, 0) if weights is None else (fixed(dense(stream, weights)), _type(weights.dtype))
-        steps = [
-            Zero(sums),
-            BIN._step(device, cells.size, *of_cells, *of_edges, *of_weights, parts, shift, copies, sums),
-            ADD_COPIES._step(device, length, sums, length, copies, kind in "fc", fixed(totals)),
-        ]
-        Plan(device, [], steps).run(stream)
+        if in_groups:
+            entry, groups = tally_program().entry(device, "dg_tally", "qRiQQiRqddqW"), -(-cells.size // _TILE)
+            count = Launch(entry, groups, _THREADS, cells.size, *of_cells, *of_edges, copies, sums)
+        else:
+            scales = (0, 0) if weights is None else (fixed(dense(stream, weights)), _type(weights.dtype))
+            count = BIN._step(device, cells.size, *of_cells, *of_edges, *scales, parts, shift, copies, sums)
+        add = ADD_COPIES._step(device, length, sums, length, copies, kind in "fc", fixed(totals))
+        Plan(device, [], [Zero(sums), count, add]).run(stream)
         return on_host(totals).view(result)
 
 

@@ -10,4 +10,8 @@ def programs():
         *(_histogram.BIN, _histogram.ADD_COPIES),
         *(_neighbours.place(single), _neighbours.COUNT, _neighbours.LIST, *_particle_halo.kernels(single)),
     ]
-    return [*map(_merge.merge_program, (1, 8)), *(kernel._program(1) for kernel in kernels)]
+    return [
+        *map(_merge.merge_program, (1, 8)),
+        _histogram.tally_program(),
+        *(kernel._program(1) for kernel in kernels),
+    ]

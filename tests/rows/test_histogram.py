@@ -52,6 +52,11 @@ def test_the_range_comes_from_the_cells(comm, whole):
     check(comm, np.array(whole, float), 12)
 
 
+@pytest.mark.parametrize(("dtype", "bins"), [("f", 256), ("d", 4096), ("h", [-9, 0, 0, 40]), ("f", 4097)])
+def test_many_cells_in_few_or_many_bins(comm, dtype, bins):
+    check(comm, np.random.default_rng(3).normal(0, 50, 40_000 * comm.size).astype(dtype), bins, (-99, 120))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "int16", "complex128", "bfloat16"])
 def test_weights_in_other_cuts_are_summed(comm, dtype):
     rng = np.random.default_rng(2)
