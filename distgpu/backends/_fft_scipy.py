@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import os
 from collections.abc import Sequence
-from concurrent.futures import wait
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,27 +71,30 @@ class Transform(LocalTransform):
         self._threads = min(HOST.units, max(len(one.tiles) for one in self._passes))
         self._room_bytes = max(one.room.shape[0] * one.room.strides[0] for one in self._passes)
         self.work_bytes = self._threads * self._room_bytes
+        # Making an array takes as long as a small transform, and a time loop passes the same addresses.
+        self._array = functools.lru_cache(16)(lambda model, address: host_array(placed(model, address)))
 
     def __call__(self, stream: Stream, target: int, source: int, work: int) -> None:
-        out, x = host_array(placed(self._job.target, target)), host_array(placed(self._job.source, source))
+        out, x = self._array(self._job.target, target), self._array(self._job.source, source)
         for one in self._passes:
             into = x if out.dtype.kind == "f" and not one.real else out
             own, *shares = (
                 (one, one.tiles[at :: self._threads], into, x, work + at * self._room_bytes)
-                for at in range(self._threads)
+                for at in range(min(self._threads, len(one.tiles)))
             )
             others = [workers(max(HOST.units - 1, 1), os.getpid()).submit(self._run, *it) for it in shares]
             try:
                 self._run(*own)
             finally:
-                wait(others)
+                for other in others:
+                    other.exception()  # Waits, since they write to memory that the caller may free.
             for other in others:
                 other.result()
             x = into
 
     @np.errstate(all="ignore")
     def _run(self, one: _Pass, tiles: list[Tile], out: Any, x: Any, work: int) -> None:
-        job, room, axes = self._job, host_array(placed(one.room, work)), one.axes
+        job, axes = self._job, one.axes
         scale: Any = job.scale if one is self._passes[-1] else 1
         factors = host_array(scale) if isinstance(scale, Buffer) else None
         others, starts_real = axes[one.real :], one.real and not job.inverse
@@ -100,12 +103,13 @@ class Transform(LocalTransform):
             if starts_real:
                 values = scipy.fft.rfft(values.astype(out.real.dtype, copy=False), axis=axes[0])
             elif others or (axes and values.dtype != job.dtype):
-                values = room[tuple(map(slice, values.shape))]
+                values = self._array(one.room, work)[tuple(map(slice, values.shape))]
                 values[...] = x[tile]
-            if others and job.inverse:
-                values = scipy.fft.ifftn(values, axes=others, norm="forward", overwrite_x=True)
-            elif others:
-                values = scipy.fft.fftn(values, axes=others, overwrite_x=True)
+            for axis in others:
+                if job.inverse:
+                    values = scipy.fft.ifft(values, axis=axis, norm="forward", overwrite_x=True)
+                else:
+                    values = scipy.fft.fft(values, axis=axis, overwrite_x=True)
             if one.real and job.inverse:
                 values = scipy.fft.irfft(values, out.shape[axes[0]], axes[0], "forward")
             if scale == 1:
