@@ -82,4 +82,4 @@ class Redistribution(Unpicklable):
                     "make it with dg.zeros_like, or use .inverse for the way back"
                 )
         if b._through:
-            raise BadValue("the target is a read-only copy of some cells: select them with slices")
+            raise BadValue("the target is a copy of some cells: select them with slices of positive step")

@@ -41,6 +41,11 @@ def check_there_and_back(comm, x, first, second):
     assert_identical(back.padded, np.pad(x[a.slices], a.halo, constant_values=7))
 
 
+def limit_shared_kernel(comm, monkeypatch, nbytes):
+    for transport in peers_of(comm).transports:
+        monkeypatch.setattr(transport, "most_cell_bytes", nbytes, raising=False)
+
+
 def test_cells_arrive_on_every_route_and_ghost_cells_stay(routed, monkeypatch):  # noqa: F811
     monkeypatch.setattr(_packed_rounds, "_ROUND_BYTES", dict.fromkeys(("c", "cu", "cl"), 400))
     for seed, dtype in enumerate(["u1", "u2", "i4", "i8", "c16"]):
@@ -48,6 +53,13 @@ def test_cells_arrive_on_every_route_and_ghost_cells_stay(routed, monkeypatch): 
         shape = random_shape(rng, [3, 2, 4, 1, 3][seed])
         layouts = [random_layout(rng, shape, routed.size, widest=seed % 3) for _ in range(2)]
         check_there_and_back(routed, noise(rng, shape, dtype), *layouts)
+
+
+def test_short_and_long_parts_of_one_move_take_different_ways(comm, monkeypatch):
+    limit_shared_kernel(comm, monkeypatch, 200 * max(comm.size - 1, 1))
+    columns = [1 + 30 * (rank % 2) for rank in range(comm.size)]
+    x = noise(np.random.default_rng(0), (5 * comm.size, sum(columns)), "i4")
+    check_there_and_back(comm, x, {"grid": (comm.size, 1)}, {"cuts": [None, columns], "halo": 1})
 
 
 @pytest.mark.parametrize(
@@ -61,6 +73,7 @@ def test_cells_arrive_on_every_route_and_ghost_cells_stay(routed, monkeypatch): 
 )
 def test_long_messages_take_many_steps_and_launches(comm, monkeypatch, dtype, shape, halo):
     monkeypatch.setattr(_transport, "_STEP_BYTES", {"c": 1, "cu": 1})
+    limit_shared_kernel(comm, monkeypatch, np.inf)
     for module in (_cells, _transport):
         monkeypatch.setattr(module, "LARGEST_BYTES", 1_500_000)
     x = noise(np.random.default_rng(0), shape, dtype)

@@ -13,8 +13,8 @@ from distgpu.plan import Region, Step, scratch
 if TYPE_CHECKING:
     from distgpu.comm.transports._selector import Link
 
-_ROUND_BYTES = {"c": 4 << 20, "cu": 64 << 20, "cl": 64 << 20}
-"""What a rank packs at a time. On the host it stays in the cache; a device is waited for in each round."""
+_ROUND_BYTES = {"c": 16 << 20, "cu": 64 << 20, "cl": 64 << 20}
+"""What a rank packs at a time. Each round is a wait for the device, and for ranks that may have no core."""
 
 
 def _packed(boxes: dict[int, Cells]) -> tuple[dict[int, Cells], int]:

@@ -70,11 +70,13 @@ class Link:
         copies = copy_cells(self.device, target, source, own)
         sends = sorted((m for m in sends if m[0] != me), key=lambda m: (m[0] - me) % size)
         receives = [m for m in receives if m[0] != me]
+        steps: list[Step] = []
         if isinstance(self.transport, SharedTransport) and self.transport.whole:
-            return (
-                self.transport.exchange_cells(self._job, source, sends, target, receives, partners) + copies
-            )
-        return packed_rounds(self, source, sends, target, receives, partners) + copies
+            most = self.transport.most_cell_bytes / partners
+            short = [[m for m in side if m[1].nbytes <= most] for side in (sends, receives)]
+            sends, receives = ([m for m in side if m[1].nbytes > most] for side in (sends, receives))
+            steps = self.transport.exchange_cells(self._job, source, short[0], target, short[1], partners)
+        return steps + packed_rounds(self, source, sends, target, receives, partners) + copies
 
     def swap(self, stream: Stream, sends: Sequence[Piece], receives: Sequence[Piece]) -> None:
         """`exchange` with other ranks at once, for sizes that come from the data. No piece is empty."""

@@ -45,6 +45,10 @@ _ON_HOST = ("allreduce", "exchange")
 _HOST_MESSAGE_BYTES = 128 << 10
 """MPI moves a longer one with a single copy, where the slots take two."""
 
+_HOST_CELL_BYTES = 1 << 20
+"""Of strided boxes, for all partners together. More take so many waits that ranks which share cores, with
+each other or with other work, are two to three times as fast by MPI."""
+
 
 def exchange_program(dialect: str) -> Program:
     return skeleton("comm/transports/_shared/exchange.h", DG_THREADS=THREADS[dialect])
@@ -68,6 +72,7 @@ class SharedTransport:
         self.on_stream = False
         sparing = node.device.is_host and node.peers.routes.forced != self.route
         self._longest = _HOST_MESSAGE_BYTES if sparing else math.inf
+        self.most_cell_bytes = _HOST_CELL_BYTES if sparing else math.inf
 
     def cost(self, job: Job) -> int | None:
         peers, device = self._peers, self._device
