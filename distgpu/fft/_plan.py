@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from distgpu._errors import BadType, BadValue, named
+from distgpu._arguments import as_flag
+from distgpu._errors import BadType, BadValue, Unpicklable, named
 from distgpu.array import DistArray, Layout, bare_layout, new_out
 from distgpu.backends import Device, DType, as_array
 from distgpu.comm import Peers, collective_as, collectively, peers_of
@@ -73,7 +74,7 @@ def _describe(at: int, state: dict[Any, Any], self: Plan, **arrays: Any) -> Invo
     return Invocation(operation, self._peers, (), tuple(arrays.values()))
 
 
-class Plan:
+class Plan(Unpicklable):
     """The FFT of arrays with the shape, cuts and dtype of `a`, and its inverse. Making one is collective.
 
     For a real array it is `rfftn`, and for a complex one `fftn`. The plan holds its scratch memory until it
@@ -104,6 +105,10 @@ class Plan:
                 x = made[1]
             plans.clear()
 
+    def __repr__(self) -> str:
+        there = self._directions[0]
+        return f"<fft.Plan of {there.request.shape} {there.dtype} along the axes {there.request.axes}>"
+
     def _run(self, at: int, x: DistArray, out: DistArray | None) -> DistArray:
         if isinstance(out, DistArray) and out._through:
             out._through(lambda cells: self._run(at, cells if x is out else x, cells))
@@ -130,6 +135,7 @@ class Plan:
         `local` block. `spacing` is the distance between points: one number, or one for each of the axes.
         """
         request, layout = self._directions[0].request, self._directions[0].layout
+        whole = as_flag(whole, "frequencies: whole")
         steps = list(spacing) if np.iterable(spacing) else [spacing] * len(request.axes)
         usable = all(isinstance(step, numbers.Real) and step and math.isfinite(step) for step in steps)
         if not usable or len(steps) != len(request.axes):

@@ -113,6 +113,7 @@ def histogram(
     with together() as facts, named(_CALL):
         dtype = np.dtype(np.uint8) if cells.dtype.kind == "b" else as_dtype(cells.dtype)
         edges = _edges(np.array([to_numpy(end) for end in ends], dtype), bins, range)
+        facts["density"] = density
         facts["edges"] = f"{len(edges)} with the hash {hashlib.sha1(edges.tobytes()).hexdigest()[:12]}"
         scales = None if weights is None else weights._buffer if comm else view(weights)
         sums = _sums(cells, scales, edges, isinstance(bins, int), range)

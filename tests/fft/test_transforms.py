@@ -55,8 +55,10 @@ def test_numpys_own_functions_take_a_distarray(comm, rng):
     s = np.fft.rfftn(a, None, (1, 2))
     assert_close(np.fft.irfftn(s, (6, 5), (1, 2)), x, "d")
     assert_close(np.fft.irfftn(s), np.fft.irfftn(s.gather(None)), "d")
-    with pytest.raises(ValueError, match="neither pads nor crops"):
-        np.fft.fftn(a, (8,), (0,))
+    assert_close(np.fft.irfft2(s, (-1, 5)), x, "d")
+    assert_close(np.fft.fft(a, axis=0, norm="ortho"), np.fft.fft(x, axis=0, norm="ortho"), "D")
+    with pytest.raises(dg.Error, match="neither pads nor crops"):
+        np.fft.fftn(a, (4 if comm.rank else 8,), (0,))
 
 
 def test_out_may_share_the_inputs_memory(comm, rng):

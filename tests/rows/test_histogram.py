@@ -98,3 +98,5 @@ def test_a_range_cannot_come_from_a_nan_or_differ_between_ranks(comm):
     if comm.size > 1:
         with pytest.raises(dg.MismatchError, match="disagree on edges"):
             dg.histogram(a, range=(0, 1 + comm.rank))
+        with pytest.raises(dg.MismatchError, match="disagree on density"):
+            dg.histogram(a, range=(0, 1), density=not comm.rank)
