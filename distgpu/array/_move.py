@@ -1,4 +1,7 @@
-"""Moving blocks of one global array between ranks."""
+"""Moving boxes of one global array between ranks, where they may overlap or leave cells out.
+
+That serves gathers, broadcasts and files. From one layout to another, `move_steps` needs less memory.
+"""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from distgpu.rows._row_fields import row_fields
 
 def as_cutoff(cutoff: Any) -> float:
     try:
-        if isinstance(cutoff, str | bytes | bool | np.complexfloating):
+        if isinstance(cutoff, str | bytes | bool | np.bool_ | np.complexfloating):
             raise TypeError
         value = float(cutoff)
     except OverflowError:

@@ -7,6 +7,8 @@ import pytest
 from PIL import Image
 from scipy.spatial import cKDTree
 
+pytestmark = pytest.mark.once
+
 LENGTH = 7
 
 

@@ -19,6 +19,8 @@ def rng():
 
 @pytest.mark.parametrize("seed", range(20))
 def test_functions_and_plans_equal_numpy_and_touch_nothing_else(comm, seed):
+    if comm.backend == "sycl" and seed >= 8:
+        pytest.skip("these add layouts, which all backends share, and dpnp would compile more kernels")
     check_case(comm, seed)
 
 

@@ -66,9 +66,10 @@ def test_keys_come_out_as_numpys_stable_sort_in_the_same_cuts(comm, dtype, seed,
     check(comm, drawn(rng, dtype, count, kind), rng)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_real_dtype_keeps_its_bits(comm, dtype):
-    if comm.backend == "sycl" and dtype not in "iQd":
+    if comm.backend == "sycl":
         pytest.skip("dpnp compiles its sort anew for each dtype, in each process")
     rng = np.random.default_rng(1)
     check(comm, drawn(rng, dtype, 5000, "any"), rng)
@@ -132,6 +133,7 @@ def test_plain_arrays_are_sorted_where_they_lie(comm):
     np.testing.assert_array_equal(dg.sort(np.array([256.0, -1, 2], ">f8")), [-1, 2, 256])
 
 
+@pytest.mark.once
 def test_tensors_give_tensors(comm, need):
     torch = need("torch")
     place = "cuda" if comm.backend in ("cuda", "hip") else "cpu"
