@@ -21,3 +21,4 @@ from distgpu.rows._neighbours import CellList, neighbours
 from distgpu.rows._particle_halo import ParticleHalo
 from distgpu.rows._sort import argsort, sort
 from distgpu.rows._sort_rows import RowSort
+from distgpu.rows._splitters import Splitters
