@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from distgpu._arguments import integer
 from distgpu._errors import BadType, BadValue
+from distgpu.backends import Shape, to_numpy
 from distgpu.plan import Varying
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -27,6 +29,28 @@ def real(name: str, value: Any) -> float:
     if not abs(number) <= _FLOAT32_MAX:
         raise BadValue(f"{name} must be finite in float32, not {number}")
     return number
+
+
+def positive(name: str, value: Any) -> float:
+    if not (number := real(name, value)) > 0:
+        raise BadValue(f"{name} must be positive, not {number}")
+    return number
+
+
+def numbers(name: str, value: Any, what: str, *shapes: Shape) -> NDArray[np.float64]:
+    """A small array of one of the `shapes`, on the host. `what` describes them."""
+    fault = f"{name} must be {what}, not {value!r:.80}"
+    try:
+        array = np.asarray(value) if isinstance(value, list | tuple) else to_numpy(value)
+    except (TypeError, ValueError):
+        raise BadType(fault) from None
+    if array.dtype.kind not in "iuf":
+        raise BadType(fault)
+    if array.shape not in shapes:
+        raise BadValue(fault)
+    if not (np.abs(array := array.astype(np.float64)) <= _FLOAT32_MAX).all():
+        raise BadValue(f"{name} must be finite in float32, not {array.tolist()}")
+    return array
 
 
 def opacity_floor(value: Any) -> float:

@@ -15,6 +15,7 @@ from distgpu.backends import as_array, duplicate, to_numpy
 from distgpu.comm import (
     Communicator,
     collective,
+    collective_as,
     collectively,
     collectively_if_checked,
     device_of,
@@ -22,11 +23,14 @@ from distgpu.comm import (
     peers_of,
 )
 from distgpu.gaussians import _files
+from distgpu.gaussians._concatenate import concatenate
 from distgpu.gaussians._grow import grow
+from distgpu.gaussians._keep import keep, reduce_to
 from distgpu.gaussians._noise import ADD_NOISE, NUMBERS, noise_numbers
 from distgpu.gaussians._rebalance import Renewed, rebalance
 from distgpu.gaussians._relocate import Moves, relocate
 from distgpu.gaussians._scene import MAIN, Scene
+from distgpu.gaussians._transform import transform
 from distgpu.plan import Invocation, Number, recordable, run, stage
 
 Path = str | os.PathLike[str]
@@ -36,9 +40,10 @@ class Gaussians:
     """This rank's rows of a scene, kept in the arrays that are passed. Global row order is rank order.
 
     `means` and `log_scales` are `(n, 3)`, `quats` `(n, 4)` with w first, and `logit_opacities` `(n,)` or
-    `(n, 1)`, all float32. Extra fields are `(n, ...)` of any dtype. All are C-contiguous, writable and on one
-    device. `n` may differ between ranks, or be 0. Making one and calling its methods is collective, but for
-    `keys` and indexing. No result depends on the ranks, the split or the backend.
+    `(n, 1)`, all float32; 2-D Gaussians have `log_scales` of `(n, 2)`. Extra fields are `(n, ...)` of any
+    dtype. All are C-contiguous, writable and on one device. `n` may differ between ranks, or be 0. Making one
+    and calling its methods is collective, but for `keys` and indexing. No result depends on the ranks, the
+    split or the backend.
     """
 
     @collective
@@ -71,6 +76,34 @@ class Gaussians:
         """The scene and the `meta` of `save_checkpoint`, shared evenly over any number of ranks."""
         arrays, origin, meta = _files.read_checkpoint(comm, path)
         return cls._from_host(comm, arrays, origin), meta
+
+    @classmethod
+    def concatenate(cls, scenes: Iterable[Gaussians]) -> Self:
+        """A new scene with all rows of the first, then all of the second, and so on, shared evenly.
+
+        `shN` is padded to the highest degree, and a field that a scene lacks is 0 on its rows. The scenes
+        have one communicator and one origin.
+        """
+        given = list(scenes) if isinstance(scenes, Iterable) else []
+        if (first := next((g for g in given if isinstance(g, Gaussians)), None)) is None:
+            raise BadType("concatenate takes a list of one or more Gaussians")
+        return cls._joined(first.comm, given)
+
+    @classmethod
+    @collective_as("Gaussians.concatenate")
+    def _joined(cls, comm: Communicator, scenes: list[Gaussians]) -> Self:
+        with collectively_if_checked(comm, "concatenate"):
+            for g in scenes:
+                if not isinstance(g, Gaussians):
+                    raise BadType(f"concatenate takes a list of Gaussians, and one is a {type(g).__name__}")
+                if g.comm is not comm:
+                    raise BadValue("concatenate: the scenes must have one communicator")
+                if g.origin != scenes[0].origin:
+                    raise BadValue(
+                        f"concatenate: the scenes have the origins {scenes[0].origin} and {g.origin}: "
+                        "load them with the same origin"
+                    )
+        return cls._of(comm, concatenate(comm, [(g._arrays, g._starts) for g in scenes]), scenes[0]._origin)
 
     @classmethod
     def _from_host(cls, comm: Communicator, arrays: dict[str, Any], origin: _files.Origin | None) -> Self:
@@ -242,6 +275,29 @@ class Gaussians:
         """
         renewed = rebalance(self.comm, self._arrays, self._starts)
         return self._renew(renewed, even_starts(self.count, self.comm.size))
+
+    @collective
+    def keep(self, mask: Any) -> Any:
+        """Keep the rows where `mask`, a bool for each of this rank's rows, is true. No row changes rank.
+
+        Replaces the arrays. Returns each local row's former global index, as int64.
+        """
+        renewed = keep(self.comm, self._arrays, self.first, mask)
+        return self._renew(renewed, row_starts(self.comm, renewed.former.shape[0]))
+
+    @collective
+    def reduce_to(self, count: int, *, step: int, seed: int = 0) -> Any:
+        """`keep` at most `count` rows in all, drawn by opacity without replacement."""
+        renewed = reduce_to(self.comm, self._arrays, self._starts, count, step, seed)
+        return self._renew(renewed, row_starts(self.comm, renewed.former.shape[0]))
+
+    @collective
+    def transform(self, rotation: Any = None, scale: float = 1, translation: Any = 0) -> None:
+        """`means = scale * rotation @ means + translation`, in place. Shapes and colours go along.
+
+        `rotation` is a 3 x 3 matrix, or a quaternion with w first. `scale` is one positive number.
+        """
+        transform(self.comm, self._arrays, rotation, scale, translation)
 
     def _renew(self, renewed: Renewed, starts: list[int]) -> Any:
         self._arrays.update(renewed.arrays)

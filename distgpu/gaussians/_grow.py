@@ -34,13 +34,14 @@ PLACE_ROWS = Pass(
 )
 SPLIT_COPIES = Pass(
     "split_copies",
-    "const int64_t* ends, const int64_t* donors, double min_opacity,"
+    "const int64_t* ends, const int64_t* donors, double min_opacity, int32_t axes,"
     "const float* old_log_scales, const float* old_logits, float* log_scales, float* logits",
     """
     const int64_t row = donors[i], before = row ? ends[row - 1] : 0, place = row + i;
     const dg_part part = dg_split(old_logits[row], (double)(ends[row] - before + 1), min_opacity);
-    dg_set_part(part, old_log_scales + 3 * row, logits + place + 1, log_scales + 3 * (place + 1));
-    if (i == before) dg_set_part(part, old_log_scales + 3 * row, logits + place, log_scales + 3 * place);
+    const float* old = old_log_scales + axes * row;
+    dg_set_part(part, axes, old, logits + place + 1, log_scales + axes * (place + 1));
+    if (i == before) dg_set_part(part, axes, old, logits + place, log_scales + axes * place);
     """,
 )
 
@@ -90,7 +91,7 @@ def grow(
             fields = expand(stream, scene, kept, rows, origins.address)
             fields |= expand(stream, scene, reset, rows, sources)
             split = [side[name].address for side in (scene.fields, fields) for name in _SPLIT]
-            SPLIT_COPIES(stream, added, weights.draws, donors, min_opacity, *split)
+            SPLIT_COPIES(stream, added, weights.draws, donors, min_opacity, scene.axes, *split)
             if first:
                 Plan(device, [], [OFFSET._step(device, rows, first, *[fixed(origins)] * 2)]).run(stream)
     return Renewed({name: field.owner for name, field in fields.items()}, origins.owner)

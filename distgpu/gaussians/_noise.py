@@ -11,21 +11,27 @@ from distgpu.gaussians._scene import MAIN, Scene
 from distgpu.kernel import Kernel
 from distgpu.plan import Call, Operation, PlanCache, Prepared, scalar
 
-NOISE = Kernel(
-    "float* means, const float* log_scales, const float* quats, const float* logits, int64_t first,"
-    "float scale, uint32_t step, uint64_t seed, float steepness, float threshold",
-    "dg_add_noise(means + 3 * i, log_scales + 3 * i, quats + 4 * i, logits[i],"
-    "dg_philox(seed, first + i, step, DG_PURPOSE_NOISE), scale, steepness, threshold);",
-    name="add_noise",
-    preamble='#include "gaussians/noise.h"',
-)
+
+@functools.cache
+def noise_kernel(axes: int) -> Kernel:
+    return Kernel(
+        "float* means, const float* log_scales, const float* quats, const float* logits, int64_t first,"
+        "float scale, uint32_t step, uint64_t seed, float steepness, float threshold",
+        "dg_add_noise(means + 3 * i, log_scales + AXES * i, AXES, quats + 4 * i, logits[i],"
+        "dg_philox(seed, first + i, step, DG_PURPOSE_NOISE), scale, steepness, threshold);",
+        name="add_noise",
+        preamble='#include "gaussians/noise.h"',
+        defines={"AXES": axes},
+    )
 
 
 def _prepare(call: Call) -> Prepared:
     scene = Scene(dict(zip(MAIN, call.given, strict=True)))
     scalars = [scalar() for _ in range(1 + len(NUMBERS))]
     return call.prepared(
-        scene.device, [NOISE._step(scene.device, scene.count, *call.regions, *scalars)], scalars=scalars
+        scene.device,
+        [noise_kernel(scene.axes)._step(scene.device, scene.count, *call.regions, *scalars)],
+        scalars=scalars,
     )
 
 

@@ -9,6 +9,6 @@ TILE = 16
 
 
 class Pass(random.Pass):
-    def __init__(self, name: str, parameters: str, body: str) -> None:
+    def __init__(self, name: str, parameters: str, body: str, **defines: int) -> None:
         preamble = '#include "gaussians/donors.h"\n#include "gaussians/split.h"'
-        super().__init__(name, parameters, body, preamble, DG_TILE=TILE, DG_STRIPES=random.STRIPES)
+        super().__init__(name, parameters, body, preamble, DG_TILE=TILE, DG_STRIPES=random.STRIPES, **defines)

@@ -32,9 +32,9 @@ def rebalance(comm: Communicator, arrays: Mapping[str, Any], starts: list[int]) 
                 return unmoved(stream, scene, arrays, starts[rank])
             count = even[rank + 1] - even[rank]
             fields = scene.empty(count, scene.fields)
-            former = _count_from(stream, scene, even[rank], count)
-            sends = _runs(scene.fields, range(*starts[rank : rank + 2]), even)
-            receives = _runs(fields, range(*even[rank : rank + 2]), starts)
+            former = count_from(stream, scene, even[rank], count)
+            sends = runs(scene.fields, range(*starts[rank : rank + 2]), even)
+            receives = runs(fields, range(*even[rank : rank + 2]), starts)
             plan = Plan(device, [], peers_of(comm).link(device).exchange(sends, receives))
             bound = plan.bind()
         plan.execute(bound, stream)
@@ -42,21 +42,21 @@ def rebalance(comm: Communicator, arrays: Mapping[str, Any], starts: list[int]) 
 
 
 def unmoved(stream: Stream, scene: Scene, arrays: Mapping[str, Any], first: int) -> Renewed:
-    return Renewed(arrays, _count_from(stream, scene, first, scene.count))
+    return Renewed(arrays, count_from(stream, scene, first, scene.count))
 
 
-def _count_from(stream: Stream, scene: Scene, first: int, count: int) -> Any:
+def count_from(stream: Stream, scene: Scene, first: int, count: int) -> Any:
     indices = scene.vector(count, INDEX)
     Plan(scene.device, [], [OFFSET._step(scene.device, count, first, 0, fixed(indices))]).run(stream)
     return indices.owner
 
 
-def _runs(fields: Mapping[str, Buffer], mine: range, starts: Sequence[int]) -> list[tuple[int, Region]]:
+def runs(fields: Mapping[str, Buffer], mine: range, starts: Sequence[int]) -> list[tuple[int, Region]]:
     """The parts of this rank's rows `mine` that each rank has under the other cuts, field by field."""
-    runs = []
+    found = []
     for peer, (start, stop) in enumerate(itertools.pairwise(starts)):
         low, high = max(start, mine.start) - mine.start, min(stop, mine.stop) - mine.start
         for field in fields.values() if low < high else ():
             width = row_bytes(field)
-            runs.append((peer, fixed(field).view()[low * width : high * width]))
-    return runs
+            found.append((peer, fixed(field).view()[low * width : high * width]))
+    return found

@@ -23,12 +23,12 @@ from distgpu.rows import INDEX, ZEROS, Rows, queue_rows, record_layout, rows_ent
 SPLIT_DONORS = Pass(
     "split_donors",
     "const int64_t* donors, const int64_t* tickets, const int64_t* draws, double min_opacity,"
-    "float* log_scales, float* logits",
+    "int32_t axes, float* log_scales, float* logits",
     """
     const int64_t row = donors[i];
     if (tickets[i] == 0) {
         const dg_part part = dg_split(logits[row], (double)(draws[row] + 1), min_opacity);
-        dg_set_part(part, log_scales + 3 * row, logits + row, log_scales + 3 * row);
+        dg_set_part(part, axes, log_scales + axes * row, logits + row, log_scales + axes * row);
     }
     """,
 )
@@ -80,7 +80,7 @@ def relocate(
         if draws.dead:
             draws.find()
             count, donors = draws.arrivals, draws.donors.address
-            split = scene.addresses(("log_scales", "logit_opacities"))
+            split = scene.axes, *scene.addresses(("log_scales", "logit_opacities"))
             SPLIT_DONORS(stream, count, donors, donors + 8 * count, weights.draws, min_opacity, *split)
             overwrite()
             moments, widths = scene.addresses(reset), scene.widths(reset)

@@ -15,12 +15,12 @@ from distgpu.plan import Plan, fixed
 @functools.cache
 def split_kernel(scale: DType, logit: DType, ratio: DType) -> Kernel:
     return Kernel(
-        "const SCALE* log_scales, const LOGIT* logits, const RATIO* ratios, double min_opacity,"
+        "const SCALE* log_scales, const LOGIT* logits, const RATIO* ratios, double min_opacity, int32_t axes,"
         "SCALE* new_log_scales, LOGIT* new_logits",
         """
         const dg_part part = dg_split(logits[i], (double)ratios[i], min_opacity);
         new_logits[i] = (LOGIT)dg_canonical(part.logit);
-        for (int64_t at = 3 * i; at < 3 * i + 3; at++) {
+        for (int64_t at = axes * i; at < axes * (i + 1); at++) {
             new_log_scales[at] = (SCALE)dg_canonical(log_scales[at] + part.shrink);
         }
         """,
@@ -35,13 +35,13 @@ def relocation(
 ) -> tuple[Any, Any]:
     """New `(logit_opacities, log_scales)` for Gaussians that are each split into `ratios` equal parts.
 
-    `log_scales` is `(N, 3)` and `logit_opacities` `(N,)` or `(N, 1)`, in float32 or float64; the results have
-    their shapes and dtypes. `ratios` is `(N,)` integers, clamped to 1..51. Not collective.
+    `log_scales` is `(N, 3)` or `(N, 2)` and `logit_opacities` `(N,)` or `(N, 1)`, in float32 or float64; the
+    results have their shapes and dtypes. `ratios` is `(N,)` integers, clamped to 1..51. Not collective.
     """
     min_opacity = opacity_floor(min_opacity)
     scales, logits, counts = view(log_scales), view(logit_opacities), view(ratios)
-    if len(scales.shape) != 2 or scales.shape[1] != 3:
-        raise BadValue(f"relocation: log_scales must have shape (N, 3), not {scales.shape}")
+    if len(scales.shape) != 2 or scales.shape[1] not in (2, 3):
+        raise BadValue(f"relocation: log_scales must have shape (N, 3) or (N, 2), not {scales.shape}")
     device, count = scales.device, scales.shape[0]
     for name, given in (("logit_opacities", logits), ("ratios", counts)):
         if given.shape not in ((count,), (count, 1)):
@@ -61,8 +61,7 @@ def relocation(
         new_scales = scales.library.empty(device, scales.shape, inputs[0].dtype)
         new_logits = logits.library.empty(device, logits.shape, inputs[1].dtype)
         kernel = split_kernel(*(given.dtype for given in inputs))
-        step = kernel._step(
-            device, count, *map(fixed, inputs), min_opacity, fixed(new_scales), fixed(new_logits)
-        )
+        outputs = fixed(new_scales), fixed(new_logits)
+        step = kernel._step(device, count, *map(fixed, inputs), min_opacity, scales.shape[1], *outputs)
         Plan(device, [], [step]).run(stream)
     return new_logits.owner, new_scales.owner

@@ -15,7 +15,7 @@ from distgpu.rows import row_bytes
 
 MAIN: dict[str, tuple[Shape, ...]] = {
     "means": ((3,),),
-    "log_scales": ((3,),),
+    "log_scales": ((3,), (2,)),
     "quats": ((4,),),
     "logit_opacities": ((), (1,)),
 }
@@ -34,6 +34,8 @@ class Scene:
         self.fields = {name: _field(name, arrays[name]) for name in sorted(arrays)}
         self.main = [self.fields[name] for name in MAIN]
         self.device, self.count = self.main[0].device, self.main[0].shape[0]
+        self.axes = self.main[1].shape[1]
+        """The scales of a row: 3, or 2 for flat Gaussians."""
         self._check_alike()
 
     def include(self, arrays: Mapping[str, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -13,13 +14,19 @@ from distgpu.gaussians._scene import MAIN, Scene
 from distgpu.random import summing
 from distgpu.rows import INDEX
 
-WEIGH = Pass(
-    "weigh",
-    "const float* means, const float* log_scales, const float* quats, const float* logits, float min_opacity,"
-    "uint32_t* words, int64_t* draws",
-    "words[i] = dg_weigh(means + 3 * i, log_scales + 3 * i, quats + 4 * i, logits[i], min_opacity);"
-    "draws[i] = 0;",
-)
+
+@functools.cache
+def weighing(axes: int) -> Pass:
+    return Pass(
+        "weigh",
+        "const float* means, const float* log_scales, const float* quats, const float* logits,"
+        "float min_opacity, uint32_t* words, int64_t* draws",
+        "words[i] = dg_weigh(means + 3 * i, log_scales + AXES * i, AXES, quats + 4 * i, logits[i],"
+        "min_opacity); draws[i] = 0;",
+        AXES=axes,
+    )
+
+
 SUM_TILES = Pass(
     "sum_tiles",
     "uint32_t* words, int64_t count, int64_t* sums, int64_t tiles",
@@ -58,7 +65,7 @@ class Weights:
         self.words, self.ends, self.draws, totals = [self._memory.address + 8 * at for at in offsets]
         self.totals = self._memory.restride((3,), offset=totals - self._memory.address)
         if count:
-            WEIGH(stream, count, *scene.addresses(MAIN), min_opacity, self.words, self.draws)
+            weighing(scene.axes)(stream, count, *scene.addresses(MAIN), min_opacity, self.words, self.draws)
             SUM_TILES(stream, tiles, self.words, count, self.ends, tiles)
             summing(scene.device, 3 * tiles).run(stream, self.ends)
             TOTALS(stream, 3, self.ends, tiles, totals)

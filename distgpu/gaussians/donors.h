@@ -10,10 +10,10 @@
 #define DG_DEAD 0x40000000u
 #define DG_BROKEN 0x80000000u
 
-DG_FN uint32_t dg_weigh(const float* mean, const float* log_scale, const float* quat, float logit,
+DG_FN uint32_t dg_weigh(const float* mean, const float* log_scale, int32_t axes, const float* quat, float logit,
                         float min_opacity) {
     /* First, so that a GPU has all loads in flight before the division's branch. */
-    const int32_t broken = dg_is_broken(mean, log_scale, quat, logit);
+    const int32_t broken = dg_is_broken(mean, log_scale, axes, quat, logit);
     const float opacity = dg_opacity(logit);
     const uint32_t word = opacity > min_opacity ? (uint32_t)(int32_t)(opacity * 16777216.0f) : DG_DEAD;
     return broken ? DG_DEAD | DG_BROKEN : word;

@@ -26,11 +26,11 @@ DG_FN float dg_gate(float x) {
     return x < 80.0f ? gate : 0.0f;
 }
 
-DG_FN void dg_add_noise(float* mean, const float* log_scale, const float* quat, float logit, dg_words bits,
-                        float scale, float steepness, float threshold) {
+DG_FN void dg_add_noise(float* mean, const float* log_scale, int32_t axes, const float* quat, float logit,
+                        dg_words bits, float scale, float steepness, float threshold) {
     /* A GPU moves no load across the branch in a square root or a division, so all of them come first. */
-    const dg_vector old = {mean[0], mean[1], mean[2]}, size = {log_scale[0], log_scale[1], log_scale[2]};
-    const int32_t broken = dg_is_broken(mean, log_scale, quat, logit);
+    const dg_vector old = {mean[0], mean[1], mean[2]}, size = {log_scale[0], log_scale[1], log_scale[axes - 1]};
+    const int32_t broken = dg_is_broken(mean, log_scale, axes, quat, logit);
     /* A power of two brings the quaternion near length 1, so that its square is in range. */
     float unit = dg_bits_float(DG_EXPONENT_BITS - dg_quat_exponent(quat)), w = quat[0] * unit;
     dg_vector axis = {quat[1] * unit, quat[2] * unit, quat[3] * unit};
@@ -46,7 +46,7 @@ DG_FN void dg_add_noise(float* mean, const float* log_scale, const float* quat, 
     dg_vector v = dg_rotate(xi, -w, axis, k);
     v.x *= dg_exp_normalf(2.0f * size.x);
     v.y *= dg_exp_normalf(2.0f * size.y);
-    v.z *= dg_exp_normalf(2.0f * size.z);
+    v.z *= axes == 3 ? dg_exp_normalf(2.0f * size.z) : 0.0f;
     v = dg_rotate(v, w, axis, k);
 
     float gate = dg_gate(steepness * (dg_opacity(logit) - threshold));

@@ -2,8 +2,9 @@
 
 #include "kernel/elementary.h"
 
-/* The purpose word of the Philox counter, which is part of what a seed means. _draws.py has the others. */
+/* Purpose words of the Philox counter, which are part of what a seed means. _draws.py has the others. */
 #define DG_PURPOSE_NOISE 1u
+#define DG_PURPOSE_REDUCE 3u
 
 #define DG_EXPONENT_BITS 0x7f800000u
 
@@ -21,9 +22,9 @@ DG_FN uint32_t dg_quat_exponent(const float* quat) {
 }
 
 /* Bitwise operators, since short-circuit loads would keep the host's loops from vectorising. */
-DG_FN int32_t dg_is_broken(const float* mean, const float* log_scale, const float* quat, float logit) {
+DG_FN int32_t dg_is_broken(const float* mean, const float* log_scale, int32_t axes, const float* quat, float logit) {
     uint32_t top = dg_top_exponent(dg_quat_exponent(quat), mean[0]);
     top = dg_top_exponent(dg_top_exponent(top, mean[1]), mean[2]);
-    int32_t sized = (log_scale[0] < DG_INFF) & (log_scale[1] < DG_INFF) & (log_scale[2] < DG_INFF);
+    int32_t sized = (log_scale[0] < DG_INFF) & (log_scale[1] < DG_INFF) & (log_scale[axes - 1] < DG_INFF);
     return (top == DG_EXPONENT_BITS) | (sized ^ 1) | (logit != logit);
 }

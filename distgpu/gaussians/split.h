@@ -30,7 +30,7 @@ DG_FN dg_part dg_split(double logit, double ratio, double min_opacity) {
 }
 
 /* Make a row one of the parts of a Gaussian with the log-scales `whole`, which may be its own. */
-DG_FN void dg_set_part(dg_part part, const float* whole, float* logit, float* log_scale) {
+DG_FN void dg_set_part(dg_part part, int32_t axes, const float* whole, float* logit, float* log_scale) {
     *logit = (float)part.logit;
-    for (int32_t axis = 0; axis < 3; axis++) log_scale[axis] = (float)(whole[axis] + part.shrink);
+    for (int32_t axis = 0; axis < axes; axis++) log_scale[axis] = (float)(whole[axis] + part.shrink);
 }

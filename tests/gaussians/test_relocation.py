@@ -64,7 +64,7 @@ def test_float64_and_strided_inputs_are_read_and_left_alone():
 @pytest.mark.parametrize(
     ("arguments", "kind", "message"),
     [
-        ((np.zeros((2, 2)), np.zeros(2), [1, 1]), ValueError, r"log_scales must have shape \(N, 3\)"),
+        ((np.zeros((2, 4)), np.zeros(2), [1, 1]), ValueError, r"log_scales must have shape \(N, 3\)"),
         ((np.zeros((2, 3)), np.zeros(3), [1, 1]), ValueError, "logit_opacities has shape"),
         ((np.zeros((2, 3)), np.zeros(2), [1.5, 1]), TypeError, "ratios must hold integers"),
         ((np.zeros((2, 3), int), np.zeros(2), [1, 1]), TypeError, "log_scales must be float32"),
