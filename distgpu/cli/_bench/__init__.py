@@ -30,6 +30,7 @@ SUITES = (
     "node",
     "files",
     "gaussians",
+    "editing",
     "strategy",
     "halo",
     "particles",
