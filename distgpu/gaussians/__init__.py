@@ -1,10 +1,12 @@
 """Gaussian scenes that are spread over the ranks: MCMC relocation, growth and noise, and scene files."""
 
 from distgpu.gaussians._files._fields import MAIN_FIELDS, SH0, USUAL_ORDER, sh_rest
+from distgpu.gaussians._files._flat import with_three_scales
 from distgpu.gaussians._files._origin import Origin, as_point
 from distgpu.gaussians._files._write import base_colours, check_output, omitted_fields
 from distgpu.gaussians._gaussians import Gaussians, row_starts
 from distgpu.gaussians._grow import grow
+from distgpu.gaussians._keep import keep
 from distgpu.gaussians._noise import ADD_NOISE, noise_numbers
 from distgpu.gaussians._rebalance import rebalance
 from distgpu.gaussians._relocate import relocate
