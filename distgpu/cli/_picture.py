@@ -13,7 +13,7 @@ from distgpu.backends import to_numpy
 from distgpu.cli._output import counted
 from distgpu.comm import Communicator, collectively
 from distgpu.files import write_file
-from distgpu.gaussians import Gaussians, base_colours
+from distgpu.gaussians import Gaussians, base_colours, with_three_scales
 from distgpu.kernel import Kernel
 
 _SIDE, _CAPTION, _CHANNELS = 560, 36, 5
@@ -75,7 +75,12 @@ class Comparison:
                 colours = comm.asarray(rgb)
             else:
                 colours = scene["sh0"] if "sh0" in scene else comm.ones((count, 1, 3), "float32")
-            rows = (scene[name] for name in ("means", "log_scales", "quats", "logit_opacities"))
+            rows = (
+                scene["means"],
+                with_three_scales(scene["log_scales"]),
+                scene["quats"],
+                scene["logit_opacities"],
+            )
             SPLAT(count, comm.asarray(self._view), *rows, colours, _SIDE, sums)
             on_host = to_numpy(sums)
         return to_numpy(comm.allreduce(on_host, out=on_host))

@@ -14,6 +14,7 @@ from distgpu._errors import BadType, BadValue, Error, also
 from distgpu.backends import as_array, duplicate, to_numpy
 from distgpu.comm import (
     Communicator,
+    check_communicator,
     collective,
     collective_as,
     collectively,
@@ -24,12 +25,14 @@ from distgpu.comm import (
 )
 from distgpu.gaussians import _files
 from distgpu.gaussians._concatenate import concatenate
+from distgpu.gaussians._from_points import from_points
 from distgpu.gaussians._grow import grow
 from distgpu.gaussians._keep import keep, reduce_to
 from distgpu.gaussians._noise import ADD_NOISE, NUMBERS, noise_numbers
 from distgpu.gaussians._rebalance import Renewed, rebalance
 from distgpu.gaussians._relocate import Moves, relocate
 from distgpu.gaussians._scene import MAIN, Scene
+from distgpu.gaussians._sort import sort
 from distgpu.gaussians._transform import transform
 from distgpu.plan import Invocation, Number, recordable, run, stage
 
@@ -76,6 +79,27 @@ class Gaussians:
         """The scene and the `meta` of `save_checkpoint`, shared evenly over any number of ranks."""
         arrays, origin, meta = _files.read_checkpoint(comm, path)
         return cls._from_host(comm, arrays, origin), meta
+
+    @classmethod
+    @collective
+    def from_points(
+        cls,
+        comm: Communicator,
+        points: Any,
+        colours: Any = None,
+        *,
+        degree: int = 3,
+        opacity: float = 0.1,
+        scale: float = 1,
+        origin: Any = None,
+    ) -> Self:
+        """A round Gaussian at each of this rank's `(n, 3)` float `points`, or at those of a PLY file.
+
+        Its size is `scale` times the root mean square distance to the three nearest other points of all
+        ranks. `colours` is `(n, 3)`: uint8, or floats from 0 to 1. `origin` is as for `load`.
+        """
+        check_communicator(comm, "from_points")
+        return cls._of(comm, *from_points(comm, points, colours, degree, opacity, scale, origin))
 
     @classmethod
     def concatenate(cls, scenes: Iterable[Gaussians]) -> Self:
@@ -290,6 +314,14 @@ class Gaussians:
         """`keep` at most `count` rows in all, drawn by opacity without replacement."""
         renewed = reduce_to(self.comm, self._arrays, self._starts, count, step, seed)
         return self._renew(renewed, row_starts(self.comm, renewed.former.shape[0]))
+
+    @collective
+    def sort(self) -> Any:
+        """Put all ranks' rows in Morton order, so that each rank's rows lie together in space.
+
+        Each rank keeps its number of rows. Replaces the arrays, and returns each row's former global index.
+        """
+        return self._renew(sort(self.comm, self._arrays, self._starts), self._starts)
 
     @collective
     def transform(self, rotation: Any = None, scale: float = 1, translation: Any = 0) -> None:

@@ -38,8 +38,11 @@ MARK_FIRST = Pass(
 )
 
 
-def keep(comm: Communicator, arrays: Mapping[str, Any], first: int, mask: Any, call: str = "keep") -> Renewed:
-    """Collective. `first` is the global index of this rank's first row. The old arrays are only read."""
+def keep(
+    comm: Communicator, arrays: Mapping[str, Any], first: int, mask: Any, prune: bool = False
+) -> Renewed:
+    """Collective. `first` is this rank's first row. To `prune` is to keep what the mask does not mark."""
+    call = "prune" if prune else "keep"
     with collectively_if_checked(comm, call) as facts, named(call):
         scene, marks = Scene(arrays), view(mask)
         facts.update(scene.facts(comm))
@@ -50,7 +53,7 @@ def keep(comm: Communicator, arrays: Mapping[str, Any], first: int, mask: Any, c
         if marks.device is not scene.device:
             marks = copy_to(scene.device, marks)
         with ordered(scene.main[0], marks, *scene.fields.values()) as stream:
-            return _marked(stream, scene, first, dense(stream, marks))
+            return _marked(stream, scene, first, dense(stream, marks), not prune)
 
 
 def reduce_to(
@@ -75,11 +78,11 @@ def reduce_to(
         with collectively_if_checked(comm, "reduce_to"):
             mask = scene.vector(scene.count, BYTE)
             MARK_FIRST(stream, scene.count, order.address, mine, mask.address)
-            return _marked(stream, scene, first, mask)
+            return _marked(stream, scene, first, mask, True)
 
 
-def _marked(stream: Stream, scene: Scene, first: int, mask: Buffer) -> Renewed:
-    device, rows = scene.device, marked_rows(stream, mask, scene.main[0])
+def _marked(stream: Stream, scene: Scene, first: int, mask: Buffer, value: bool) -> Renewed:
+    device, rows = scene.device, marked_rows(stream, mask, scene.main[0], value)
     fields = expand(stream, scene, list(scene.fields), rows.size, rows.address)
     if first:
         Plan(device, [], [OFFSET._step(device, rows.size, first, *[fixed(rows)] * 2)]).run(stream)

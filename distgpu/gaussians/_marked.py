@@ -11,12 +11,12 @@ _TILE = 32
 
 PACK_MARKS = Pass(
     "pack_marks",
-    "const uint8_t* mask, int64_t count, uint32_t* words, int64_t* ends",
+    "const uint8_t* mask, bool value, int64_t count, uint32_t* words, int64_t* ends",
     """
     const int32_t rows = (int32_t)min(count - i * DG_TILE, (int64_t)DG_TILE);
     uint32_t word = 0, marks = 0;
     for (int32_t bit = 0; bit < rows; bit++) {
-        const uint32_t marked = mask[i * DG_TILE + bit] != 0;
+        const uint32_t marked = (mask[i * DG_TILE + bit] != 0) == value;
         word |= marked << bit;
         marks += marked;
     }
@@ -42,14 +42,14 @@ LIST_MARKS = Pass(
 )
 
 
-def marked_rows(stream: Stream, mask: Buffer, like: Buffer) -> Buffer:
-    """Ascending int64, of the library of `like`. `mask` has a byte for each row, with no gaps. It waits."""
+def marked_rows(stream: Stream, mask: Buffer, like: Buffer, value: bool = True) -> Buffer:
+    """Where the dense bytes of `mask` have that truth `value`, as int64 of the library of `like`. Waits."""
     device, count, tiles = mask.device, mask.size, -(-mask.size // _TILE)
     if not count:
         return like.library.empty(device, (0,), INDEX)
     ends = like.library.empty(device, (2 * tiles,), INDEX)
     words = ends.address + INDEX.itemsize * tiles
-    PACK_MARKS(stream, tiles, mask.address, count, words, ends.address)
+    PACK_MARKS(stream, tiles, mask.address, value, count, words, ends.address)
     summing(device, tiles).run(stream, ends.address)
     rows = like.library.empty(device, (int(on_host(ends[tiles - 1 : tiles])[0]),), INDEX)
     LIST_MARKS(stream, count, words, ends.address, rows.address)

@@ -32,7 +32,7 @@ def rebalance(comm: Communicator, arrays: Mapping[str, Any], starts: list[int]) 
                 return unmoved(stream, scene, arrays, starts[rank])
             count = even[rank + 1] - even[rank]
             fields = scene.empty(count, scene.fields)
-            former = count_from(stream, scene, even[rank], count)
+            former = _count_from(stream, scene, even[rank], count)
             sends = runs(scene.fields, range(*starts[rank : rank + 2]), even)
             receives = runs(fields, range(*even[rank : rank + 2]), starts)
             plan = Plan(device, [], peers_of(comm).link(device).exchange(sends, receives))
@@ -42,10 +42,10 @@ def rebalance(comm: Communicator, arrays: Mapping[str, Any], starts: list[int]) 
 
 
 def unmoved(stream: Stream, scene: Scene, arrays: Mapping[str, Any], first: int) -> Renewed:
-    return Renewed(arrays, count_from(stream, scene, first, scene.count))
+    return Renewed(arrays, _count_from(stream, scene, first, scene.count))
 
 
-def count_from(stream: Stream, scene: Scene, first: int, count: int) -> Any:
+def _count_from(stream: Stream, scene: Scene, first: int, count: int) -> Any:
     indices = scene.vector(count, INDEX)
     Plan(scene.device, [], [OFFSET._step(scene.device, count, first, 0, fixed(indices))]).run(stream)
     return indices.owner

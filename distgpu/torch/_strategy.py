@@ -12,7 +12,7 @@ import torch
 from distgpu._errors import BadValue
 from distgpu.backends import Device, view
 from distgpu.comm import Communicator, collectively, collectively_if_checked, even_starts, init, peers_of
-from distgpu.gaussians import ADD_NOISE, Scene, grow, noise_numbers, rebalance, relocate, row_starts
+from distgpu.gaussians import ADD_NOISE, Scene, grow, keep, noise_numbers, rebalance, relocate, row_starts
 from distgpu.plan import run
 from distgpu.torch._model import Model, Optimizers, Params, check_optimizers, main_fields
 from distgpu.torch._process_group import check_same_world
@@ -112,6 +112,22 @@ class MCMCStrategy(_Base):  # type: ignore[misc]
                 )
         if self.noise_injection_stop_iter < 0 or step < self.noise_injection_stop_iter:
             self._add_noise(params, step, lr * self.noise_lr)
+
+    def prune(self, params: Params, optimizers: Optimizers, mask: Any, scene: Any = None) -> int:
+        """Remove this rank's rows where `mask` is true, and return how many went on all ranks. Collective.
+
+        Replaces the parameters in `params` and in their optimisers, whose state stays with its rows.
+        """
+        comm, model = self._survey(params, optimizers, scene)
+        before = self._starts[-1]
+        kept = keep(comm, model.fields, self._starts[comm.rank], mask, prune=True)
+        self._starts = row_starts(comm, kept.former.shape[0])
+        if removed := before - self._starts[-1]:
+            model.replace(kept.arrays)
+            del model, kept  # They hold the old tensors, and evening out makes a third set.
+            self._even_out(params, optimizers, scene)
+            _release_cache(params["means"])
+        return removed
 
     # These two have gsplat's names, so that a subclass of ours never inherits its per-rank sampling.
     def _relocate_gs(

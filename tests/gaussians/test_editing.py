@@ -142,3 +142,16 @@ def test_a_bad_edit_raises_on_every_rank_and_changes_nothing(comm, call, message
     with pytest.raises(dg.Error, match=message):
         call(g)
     assert_same_bits(g.gather(None), fields)
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("count", [0, 300])
+def test_sorting_follows_the_z_curve_and_keeps_ties_in_order(comm, count):
+    fields = oracle.scene(count)
+    fields["means"][::7], fields["means"][5::90, 1] = 0.25, np.nan
+    means = fields["means"].astype("float64")
+    low, high = np.nanmin(means, axis=0, initial=9), np.nanmax(means, axis=0, initial=-9)
+    cells = (np.nan_to_num((means - low) / (high - low).max()) * (2**21 - 1) + 0.5).astype(int)
+    rows = np.lexsort([cells[:, axis] >> bit & 1 for bit in range(21) for axis in range(3)])
+    g = spread(comm, fields)
+    assert_rows(comm, g, g.sort(), fields, rows)

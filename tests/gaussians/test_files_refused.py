@@ -27,7 +27,7 @@ def first(columns, count):
 
 CASES = {
     "cloud.ply": (ply_bytes({k: COLUMNS[k] for k in "xyz"}), "point cloud.*scale_0.*rot_3, opacity, f_dc_0"),
-    "flat.ply": (ply_bytes(without(COLUMNS, "scale_2")), "2-D Gaussians"),
+    "gap.ply": (ply_bytes(without(COLUMNS, "scale_1")), "lacks the properties scale_1"),
     "no-opacity.ply": (ply_bytes(without(COLUMNS, "opacity")), "lacks the properties opacity$"),
     "no-green.ply": (ply_bytes(without(COLUMNS, "f_dc_1")), "lacks the properties f_dc_1$"),
     "odd-rest.ply": (ply_bytes(without(COLUMNS, "f_rest_8")), "8 f_rest properties"),

@@ -44,6 +44,22 @@ def test_a_refining_step_relocates_and_grows_with_the_optimiser_state(comm, opti
     descend(params, optimizers)
 
 
+def test_pruning_removes_rows_with_their_optimiser_state_and_evens_out_the_rest(comm):
+    params, optimizers = model(comm, oracle.scene(200))
+    descend(params, optimizers)
+    before, strategy = whole(comm, params, optimizers), MCMCStrategy(comm=comm)
+    means = params["means"]
+    assert strategy.prune(params, optimizers, params["id"] < 0) == 0
+    assert params["means"] is means
+    assert strategy.prune(params, optimizers, (params["id"] % 3 == 0) | (params["id"] >= 150)) == 100
+    rows = [row for row in range(150) if row % 3]
+    assert_same_bits(whole(comm, params, optimizers), {name: x[rows] for name, x in before.items()})
+    assert len(params["means"]) <= 1.05 * 100 / comm.size + 1
+    descend(params, optimizers)
+    assert all(one.state[params[name]]["step"] == 2 for name, one in optimizers.items())
+    strategy.step_post_backward(params, optimizers, {}, 1, {}, lr=1e-5)
+
+
 @pytest.mark.parametrize("step", [0, 500, 601, 25_000])
 def test_other_steps_only_add_noise_and_need_no_other_rank(comm, step):
     fields = oracle.scene(100)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from distgpu.files import Source, dtype_from_json, from_json
-from distgpu.gaussians._files._fields import MAIN_FIELDS
+from distgpu.gaussians._files._fields import FLAT_LOG_SCALES, LOG_SCALES, MAIN_FIELDS
 from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._recognise import CHECKPOINT_MAGIC
 
@@ -103,7 +103,8 @@ def _contents(description: Mapping[str, Any], end: int) -> Contents:
         np.broadcast_to(0, (count, *shape))  # Refuses a shape that no array can have.
         end = table.offset + count * table.row_bytes
     for main in MAIN_FIELDS:
-        if tables[main.name].row_bytes != 4 * len(main.properties):
+        forms = (main, FLAT_LOG_SCALES) if main is LOG_SCALES else (main,)
+        if tables[main.name].row_bytes not in [4 * len(form.properties) for form in forms]:
             raise ValueError(f"{main.name} has rows of {tables[main.name].row_bytes} bytes")
     origin = Origin(*(tuple(map(_text, description[key])) for key in ("comments", "properties")))
     origin.point()

@@ -62,6 +62,7 @@ def _numbered(prefix: str, numbers: Iterable[int]) -> tuple[str, ...]:
 
 MEANS = Field("means", FLOAT32, (3,), ("x", "y", "z"))
 LOG_SCALES = Field("log_scales", FLOAT32, (3,), _numbered("scale", range(3)))
+FLAT_LOG_SCALES = Field("log_scales", FLOAT32, (2,), _numbered("scale", range(2)))
 QUATS = Field("quats", FLOAT32, (4,), _numbered("rot", range(4)))
 LOGIT_OPACITIES = Field("logit_opacities", FLOAT32, (), ("opacity",))
 SH0 = Field("sh0", FLOAT32, (1, 3), _numbered("f_dc", range(3)))

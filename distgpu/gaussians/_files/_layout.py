@@ -50,7 +50,7 @@ def _standard(name: str, buffer: Buffer) -> Field:
         if shape not in [(count, 3) for count in SH_COUNTS]:
             raise BadValue(f"save: shN must have rows of shape (K, 3) with K in {SH_COUNTS}, not {shape}")
         return _fields.sh_rest(shape[0])
-    field = _STANDARD[name]
+    field = _fields.FLAT_LOG_SCALES if (name, shape) == ("log_scales", (2,)) else _STANDARD[name]
     if [length for length in shape if length != 1] != [length for length in field.shape if length != 1]:
         raise BadValue(f"save: {name} must have rows of shape {field.shape}, not {shape}")
     return field

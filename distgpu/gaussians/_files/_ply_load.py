@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from distgpu.comm import Communicator, allgather_objects, collectively, even_share
 from distgpu.files import Source
 from distgpu.gaussians._files._columns import Columns
@@ -15,11 +17,17 @@ from distgpu.gaussians._files._ply_text import TextBody, count_lines
 from distgpu.gaussians._files._recentre import WIDE_MEANS
 
 
-def read_ply(comm: Communicator, source: Source, means: Field) -> tuple[Arrays, Origin]:
+def read_ply(
+    comm: Communicator,
+    source: Source,
+    means: Field,
+    plain: Callable[[Source, Header], list[Field]] = plain_fields,
+) -> tuple[Arrays, Origin]:
+    """`plain` chooses the fields, unless the file is compressed."""
     with collectively(comm, "load"):
         _check_elements(source, header := parse_header(source))
         compressed = is_compressed(header)
-        fields = (compressed_fields if compressed else plain_fields)(source, header)
+        fields = (compressed_fields if compressed else plain)(source, header)
         vertex = header.elements["vertex"]
         origin = _origin(source, header, () if compressed else tuple(vertex.properties))
         if not compressed:

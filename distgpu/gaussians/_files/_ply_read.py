@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from distgpu.files import Source
 from distgpu.gaussians._files import _fields
-from distgpu.gaussians._files._fields import MAIN_FIELDS, SH0, SH_COUNTS, Field
+from distgpu.gaussians._files._fields import FLAT_LOG_SCALES, LOG_SCALES, MAIN_FIELDS, SH0, SH_COUNTS, Field
 from distgpu.gaussians._files._ply_header import Element, Header
 
 
@@ -15,18 +15,19 @@ def plain_fields(source: Source, header: Header) -> list[Field]:
     """The fields that the vertex element holds. Raises if they make no scene."""
     vertex = header.elements["vertex"]
     fields = list(MAIN_FIELDS)
+    if "scale_2" not in vertex.properties and not _missing([FLAT_LOG_SCALES], vertex):
+        fields[fields.index(LOG_SCALES)] = FLAT_LOG_SCALES
     rest = rest_field(source, vertex)
     missing = _missing(fields, vertex)
     # A scene may have no colours at all, as one made from bare arrays does.
     if missing or rest.properties or any(name in vertex.properties for name in SH0.properties):
         fields += [SH0, rest]
         missing = _missing(fields, vertex)
-    if "scale_2" in missing and not {"scale_0", "scale_1"} & set(missing):
-        raise source.error("these are 2-D Gaussians (they have no scale_2); only 3-D ones are supported")
     if missing:
         is_cloud = "scale_0" in missing and "x" not in missing
         what = "a point cloud, not a Gaussian scene" if is_cloud else "not a Gaussian scene"
-        raise source.error(f"{what}: it lacks the properties {', '.join(missing)}")
+        cure = "; Gaussians.from_points makes a scene of it" * is_cloud
+        raise source.error(f"{what}: it lacks the properties {', '.join(missing)}{cure}")
     for field in fields:
         for name in field.properties:
             if (dtype := vertex.properties[name]).kind != "f":

@@ -35,6 +35,15 @@ def as_wanted(origin: Any) -> Wanted:
     return "auto"
 
 
+def may_harm(low: NDArray[Any], high: NDArray[Any]) -> bool:
+    """Whether rounding means within these bounds to float32 could be worth a warning."""
+    return bool(np.abs([low, high]).max() * 2.0**-24 > _harmless(low, high))
+
+
+def _harmless(low: NDArray[Any], high: NDArray[Any]) -> float:
+    return float(min(_ABSOLUTE, _OF_EXTENT * (high - low).max()))
+
+
 def recentre(comm: Communicator, path: str, arrays: Arrays, origin: Origin, wanted: Wanted) -> Origin:
     """Replace the float64 means in `arrays`, and warn if that loses too much. Collective.
 
@@ -45,7 +54,7 @@ def recentre(comm: Communicator, path: str, arrays: Arrays, origin: Origin, want
     with collectively(comm, "load"), np.errstate(over="ignore", invalid="ignore"):
         if wanted is not None:
             origin = origin.at(as_point(former + (low / 2 + high / 2)) if wanted == "auto" else wanted)
-        shift, harmless = origin.point() - former, min(_ABSOLUTE, _OF_EXTENT * (high - low).max())
+        shift, harmless = origin.point() - former, _harmless(low, high)
         arrays |= allocate([MEANS], len(wide))
         harmed, worst = 0, 0.0
         for place in pieces(len(wide), 3 * wide.itemsize):

@@ -14,10 +14,12 @@ from distgpu.backends import on_host
 from distgpu.comm import Communicator, broadcast_object, collectively
 from distgpu.files import check_writable, shared_file
 from distgpu.gaussians._files._fields import Field
+from distgpu.gaussians._files._flat import with_three_scales
 from distgpu.gaussians._files._formats import output_format
 from distgpu.gaussians._files._layout import extra_layout, standard_layout
 from distgpu.gaussians._files._morton import in_morton_order
 from distgpu.gaussians._files._origin import Origin
+from distgpu.gaussians._files._ply_write import encode_plain
 from distgpu.gaussians._files._quantised import sh0_of
 from distgpu.gaussians._files._rgb import RGB, rgb_colours, rgb_layout
 from distgpu.gaussians._files._share import Save, Share, field_buffers, share_of
@@ -45,6 +47,8 @@ def write_scene(
         kind = output_format(path)
     origin = broadcast_object(comm, origin) or Origin()
     with collectively(comm, "save") as facts:
+        if kind.encode is not encode_plain:
+            fields = {name: with_three_scales(x) if name == "log_scales" else x for name, x in fields.items()}
         buffers = field_buffers(fields)
         standard = standard_layout(buffers)
         extra = extra_layout(buffers, origin) if kind.whole else rgb_layout(buffers)
