@@ -19,7 +19,7 @@ from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._recentre import as_wanted, may_harm, recentre
 from distgpu.gaussians._nearest import TreePass, nearest_squares
 from distgpu.gaussians._sort import bounds
-from distgpu.gaussians._z_order import in_z_order
+from distgpu.gaussians._z_order import ZOrder, in_z_order
 from distgpu.random import Pass
 from distgpu.rows import INDEX, RowSort
 
@@ -95,8 +95,8 @@ def from_points(
             raise BadValue(f"{name}: a single point has no neighbour to take its size from")
         if sum(counts):
             low, high = bounds(comm, stream, fields["means"], _CALL)
-            cloud, former = in_z_order(comm, counts, stream, cloud, low, high)
-            fields["log_scales"] = _log_scales(comm, counts, stream, cloud, former, scale)
+            order = in_z_order(comm, counts, stream, cloud, low, high)
+            fields["log_scales"] = _log_scales(comm, counts, stream, order, scale)
         if wanted is not None or (sum(counts) and max(widths) == 8 and may_harm(low, high)):
             with collectively(comm, _CALL):
                 arrays = {
@@ -152,13 +152,13 @@ def _start(
 
 
 def _log_scales(
-    comm: Communicator, counts: tuple[int, ...], stream: Stream, cloud: Buffer, former: Buffer, scale: float
+    comm: Communicator, counts: tuple[int, ...], stream: Stream, order: ZOrder, scale: float
 ) -> Buffer:
-    """For points in Z-order, but back in their `former` order."""
-    squares, others = nearest_squares(comm, counts, stream, cloud), min(sum(counts) - 1, 3)
+    """Back in the points' former order."""
+    squares, others = nearest_squares(comm, counts, stream, order), min(sum(counts) - 1, 3)
     with collectively_if_checked(comm, _CALL):
-        sizes = cloud.library.empty(cloud.device, cloud.shape, FLOAT32)
-        SET_SCALES(stream, cloud.shape[0], squares.address, others, scale, sizes.address)
-        rows = RowSort(comm, counts, stream, former, [sizes])
+        sizes = squares.library.empty(squares.device, squares.shape, FLOAT32)
+        SET_SCALES(stream, squares.shape[0], squares.address, others, scale, sizes.address)
+        rows = RowSort(comm, counts, stream, order.former, [sizes])
     rows.run(_CALL)
     return rows.fields[0]

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distgpu.backends import Buffer, Stream, on_host
+from distgpu.backends import BYTE, Buffer, Stream, on_host
 from distgpu.comm import Communicator, allgather_objects, collectively_if_checked
 from distgpu.gaussians._sort import MORTON_HEADER
 from distgpu.random import Pass, summing
@@ -36,19 +36,33 @@ CELL_KEYS = Pass(
     """,
     MORTON_HEADER,
 )
-# Copies of one point crowd no cell, since no grid could part them.
+# A block starts where a key parts from the one before it higher up than that one does from the first key, or
+# than itself does from the last. Copies of one point crowd no cell, since no grid could part them.
 FIND_CELLS = Pass(
     "find_cells",
-    "const uint64_t* keys, const double* points, int64_t* opens, int64_t* crowded",
+    "const uint64_t* keys, int64_t count, const double* points, uint8_t* blocks, int64_t* opens,"
+    "int64_t* crowded",
     """
-    opens[i] = i && keys[i] != keys[i - 1];
-    if (i < DG_CROWD || keys[i] != keys[i - DG_CROWD]) return;
+    const uint64_t key = keys[i], before = keys[i ? i - 1 : 0], change = key ^ before;
+    if (!i || change > (before ^ keys[0]) || change > (key ^ keys[count - 1])) blocks[i] = 1;
+    opens[i] = change != 0;
+    if (i < DG_CROWD || key != keys[i - DG_CROWD]) return;
     const double* p = points + 3 * i;
     if (p[0] != p[-3] || p[1] != p[-2] || p[2] != p[-1]) *crowded = 1;
     """,
     "",
     DG_CROWD=32,
 )
+
+
+class ZOrder(NamedTuple):
+    points: Buffer
+    former: Buffer
+    """Their former global indices."""
+
+    blocks: Buffer
+    """A byte for each point, set where a block starts: one of the few largest nodes of the grid's octree that
+    lie wholly on this rank. So the box around a block holds no point of another rank."""
 
 
 def in_z_order(
@@ -58,8 +72,8 @@ def in_z_order(
     points: Buffer,
     low: NDArray[Any],
     high: NDArray[Any],
-) -> tuple[Buffer, Buffer]:
-    """The float64 points in order, `counts[r]` on rank r, and their former global indices. Collective.
+) -> ZOrder:
+    """The float64 points in order, `counts[r]` on rank r. Collective.
 
     `low` and `high` are their bounds, rounded to float32.
     """
@@ -67,6 +81,9 @@ def in_z_order(
     low, high = low - np.abs(low) * 2.0**-23, high + np.abs(high) * 2.0**-23
     bits, depth = _AXIS_BITS, min(_AXIS_BITS - 1 - math.frexp((high - low).max())[1], _FINEST)
     corner, parents, fields = np.floor(low * 2.0**depth).tolist(), (0, 0), [points]
+    with collectively_if_checked(comm, _CALL):
+        blocks = device.empty((count + 1,), BYTE)
+        stream.zero(blocks.address, blocks.nbytes)
     while True:
         with collectively_if_checked(comm, _CALL):
             keys = library.empty(device, (count,), INDEX)
@@ -78,10 +95,11 @@ def in_z_order(
         with collectively_if_checked(comm, _CALL):
             cells = library.empty(device, (count + 1,), INDEX)
             stream.zero((flag := cells[count:]).address, flag.nbytes)
-            FIND_CELLS(stream, count, keys.address, fields[0].address, cells.address, flag.address)
+            outputs = blocks.address, cells.address, flag.address
+            FIND_CELLS(stream, count, keys.address, count, fields[0].address, *outputs)
             crowded = int(on_host(flag)[0])
         if depth >= _FINEST or not comm.allreduce(crowded, op="max"):
-            return fields[0], fields[1]
+            return ZOrder(fields[0], fields[1], blocks[:count])
         first, total = _number_cells(comm, stream, keys, cells[:count])
         bits = min((63 - total.bit_length()) // 3, _AXIS_BITS)
         depth, corner, parents = depth + bits, [0.0] * 3, (cells.address, first)

@@ -47,13 +47,16 @@ def test_sizes_come_from_the_three_nearest_points_of_all_ranks(comm, kind):
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("kind", ["strays", "far clusters"])
-def test_far_points_do_not_leave_the_others_unordered(comm, kind):
+def test_far_points_neither_spoil_the_order_nor_stretch_a_block_over_another_rank(comm, kind):
     points = clouds(3000)[kind].astype("float64")
     mine = view(comm.asarray(points[share(comm, 3000)]))
     counts = comm.allgather(np.array(mine.shape[:1])).tolist()
     with ordered(mine) as stream:
-        _, former = in_z_order(comm, counts, stream, mine, points.min(axis=0), points.max(axis=0))
-        steps = np.diff(points[comm.allgather(on_host(former))], axis=0)
+        order = in_z_order(comm, counts, stream, mine, points.min(axis=0), points.max(axis=0))
+    here, former, blocks = map(on_host, order)
+    steps, elsewhere = np.diff(points[comm.allgather(former)], axis=0), np.delete(points, former, axis=0)
+    for block in np.split(here, np.flatnonzero(blocks))[1:]:
+        assert not ((elsewhere >= block.min(axis=0)) & (elsewhere <= block.max(axis=0))).all(axis=1).any()
     assert np.median(np.linalg.norm(steps, axis=1)) < 0.6  # With no order it is 2.2.
 
 
