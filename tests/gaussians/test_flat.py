@@ -31,6 +31,13 @@ def test_flat_gaussians_behave_as_those_with_a_third_scale_of_zero(comm):
     np.testing.assert_allclose(g.gather(None)["means"], moved, atol=1e-5)
 
 
+def test_the_split_formula_takes_two_scales(comm):
+    given = np.zeros((3, 2), "float32"), np.zeros(3, "float32"), np.array([1, 2, 2])
+    _, log_scales = dg.gaussians.relocation(*map(comm.asarray, given))
+    factors = [1, 0.952151954, 0.952151954]
+    np.testing.assert_allclose(np.exp(dg.to_numpy(log_scales)), np.outer(factors, [1, 1]), rtol=1e-6)
+
+
 @pytest.mark.once
 def test_ply_and_checkpoints_keep_two_scales_and_other_formats_get_a_third(comm, shared_path):
     g = spread(comm, fields := flat(thin_scene()))
