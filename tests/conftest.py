@@ -73,6 +73,7 @@ def no_progress_lines():
     """What a command prints must not depend on how busy the machine is."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("distgpu.cli._scan._QUIET_SECONDS", 1e9)
+        patch.setattr("distgpu.cli._steps._QUIET_SECONDS", 1e6)
         yield
 
 

@@ -16,9 +16,10 @@ from distgpu.array._create import (
 from distgpu.array._dispatch import NUMPY_FUNCTIONS
 from distgpu.array._dist_array import DistArray, allocate
 from distgpu.array._flatten import block_sizes, flat_cuts, lies_flat, regroup
+from distgpu.array._hdf5_read import is_hdf5
 from distgpu.array._keywords import least_surface, make_layout, per_side
 from distgpu.array._layout import Box, Layout, bare_layout, lengths, within
-from distgpu.array._load import load, load_meta, open_array
+from distgpu.array._load import array_names, load, load_meta, open_array
 from distgpu.array._move import store
 from distgpu.array._move_steps import move_steps
 from distgpu.array._npy_header import encode_header, is_npy

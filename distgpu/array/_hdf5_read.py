@@ -86,6 +86,10 @@ class Hdf5File:
         with _faults(self._source):
             return from_json(json.loads(_text(self._root, META_KEY)))
 
+    def names(self) -> list[str]:
+        with _faults(self._source):
+            return self._names()
+
     def array(self, name: str | None) -> StoredArray:
         """With no name, the only one."""
         source = self._source

@@ -95,6 +95,14 @@ def load_meta(comm: Communicator, path: str | os.PathLike[str]) -> Any:
             return file.meta()
 
 
+def array_names(source: Source) -> list[str | None]:
+    """What `open_array` takes for each array of a .npy, HDF5 or netCDF-4 file. Not collective."""
+    if is_npy(source):
+        return [None]
+    with open_hdf5(source) as file:
+        return [*file.names()]
+
+
 @contextmanager
 def open_array(source: Source, name: str | None) -> Iterator[StoredArray]:
     """Not collective."""

@@ -17,13 +17,15 @@ from collections.abc import Sequence
 from types import ModuleType
 
 import distgpu
-from distgpu.cli import _bench, _doctor, _fhe, _info, _relocate, _scan, _warm
+from distgpu.cli import _bench, _convert, _doctor, _fhe, _info, _inspect, _relocate, _scan, _warm
 from distgpu.cli._arguments import Parser
 from distgpu.cli._output import MISTAKE, complain, plain_warnings
 
 __all__ = ["main"]
 
 _COMMANDS: dict[str, ModuleType] = {
+    "inspect": _inspect,
+    "convert": _convert,
     "relocate": _relocate,
     "scan": _scan,
     "fhe": _fhe,

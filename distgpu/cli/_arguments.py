@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import math
+import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,12 +13,19 @@ from typing import Any, NoReturn
 
 from distgpu._errors import BadValue
 from distgpu.cli._output import launcher_rank
+from distgpu.comm import Communicator, collectively
+from distgpu.files import check_writable
 
 _MULTIPLES = {"k": "e3", "K": "e3", "m": "e6", "M": "e6"}
 
 
 class Parser(argparse.ArgumentParser):
     """Raises on a mistake, where argparse prints its usage and exits; and prints help once."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        # argparse would take -1,0,0 for a flag.
+        self._negative_number_matcher = re.compile(r"-([0-9.]|inf)")
 
     def error(self, message: str) -> NoReturn:
         raise BadValue(f"{message} (see {self.prog} --help)")
@@ -53,6 +62,37 @@ def real(low: float, below: float, wanted: str) -> Callable[[str], float]:
         raise _refusal(text, f"a number {wanted}")
 
     return parse
+
+
+def numbers(count: int, example: str, infinite: bool = False) -> Callable[[str], tuple[float, ...]]:
+    """An argparse `type` for `count` numbers with commas between them."""
+
+    def parse(text: str) -> tuple[float, ...]:
+        with suppress(ValueError):
+            values = tuple(map(float, text.split(",")))
+            if len(values) == count and all(math.isfinite(x) or (infinite and x == x) for x in values):
+                return values
+        raise argparse.ArgumentTypeError(f"must be {count} numbers such as {example}, not {text!r}")
+
+    return parse
+
+
+def origin_point(text: str) -> Any:
+    try:
+        return text if text == "auto" else numbers(3, "")(text)
+    except argparse.ArgumentTypeError:
+        wanted = "auto or three numbers such as 500000,4649776.5,0"
+        raise argparse.ArgumentTypeError(f"must be {wanted}, not {text!r}") from None
+
+
+def check_picture(comm: Communicator, picture: str, *scenes: str) -> None:
+    """Collective."""
+    with collectively(comm, "picture"):
+        if os.path.realpath(picture) in map(os.path.realpath, scenes):
+            raise BadValue(f"--picture {picture} would overwrite the scene; give it a name of its own")
+        if not picture.lower().endswith(".png"):
+            raise BadValue(f"--picture writes a PNG file, so {picture!r} should end in .png")
+    check_writable(comm, picture)
 
 
 def _refusal(text: str, wanted: str) -> argparse.ArgumentTypeError:

@@ -62,9 +62,15 @@ class Comparison:
                 )
                 sheet.paste(_panel(self._before, old_marks, _DEAD, captions[0]), (0, 0))
                 sheet.paste(_panel(after, new_marks, _MOVED, captions[1]), (_SIDE, 0))
-                png = io.BytesIO()
-                sheet.save(png, "PNG")
-                write_file(path, [png.getvalue()])
+                _write_png(path, sheet)
+
+    def save_before(self, path: str, dead: int) -> None:
+        """Write only the first picture."""
+        marks = self._comm.allreduce(self._marks[0], op="max")
+        with collectively(self._comm, "picture"):
+            if self._comm.rank == 0:
+                caption = f"{counted(self._count, 'row')}, {dead:,} dead"
+                _write_png(path, _panel(self._before, marks, _DEAD, caption))
 
     def _draw(self, scene: Gaussians) -> NDArray[np.int64]:
         """The sums of picture.h over all ranks' rows."""
@@ -84,6 +90,12 @@ class Comparison:
             SPLAT(count, comm.asarray(self._view), *rows, colours, _SIDE, sums)
             on_host = to_numpy(sums)
         return to_numpy(comm.allreduce(on_host, out=on_host))
+
+
+def _write_png(path: str, picture: Image.Image) -> None:
+    png = io.BytesIO()
+    picture.save(png, "PNG")
+    write_file(path, [png.getvalue()])
 
 
 def _frame(comm: Communicator, means: NDArray[Any], first: int, total: int) -> NDArray[np.float32]:

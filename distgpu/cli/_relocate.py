@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import argparse
-import os
-from typing import Any
 
 import numpy as np
 
 import distgpu
 from distgpu._errors import BadValue
 from distgpu.backends import view
-from distgpu.cli._arguments import real, whole
+from distgpu.cli._arguments import check_picture, origin_point, real, whole
 from distgpu.cli._clock import Clock
 from distgpu.cli._memory import check_memory
 from distgpu.cli._output import report
 from distgpu.cli._relocate_report import render, transfers
-from distgpu.comm import Communicator, collectively
-from distgpu.files import check_writable
-from distgpu.gaussians import Gaussians, as_point, check_output, omitted_fields
+from distgpu.comm import Communicator
+from distgpu.gaussians import Gaussians, check_output
 from distgpu.rows import row_bytes
 
 # Growth is fastest where the scene is most opaque. Ranks are evened out once one has this much of its share.
@@ -26,9 +23,9 @@ _IMBALANCE = 1.25
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", metavar="IN", help="a scene: PLY, compressed PLY or .splat")
+    parser.add_argument("input", metavar="IN", help="a PLY, .splat, SPZ, SOG or GLB scene")
     parser.add_argument(
-        "output", metavar="OUT", help="the .ply, .compressed.ply or .splat to write; it may be IN"
+        "output", metavar="OUT", help="the scene to write, in the format of its name; it may be IN"
     )
     parser.add_argument(
         "--seed",
@@ -69,26 +66,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--origin",
-        type=_origin,
+        type=origin_point,
         metavar="X,Y,Z",
         help="subtract this from map coordinates before they become float32; auto takes the scene's middle",
     )
     parser.add_argument("--picture", metavar="PNG", help="draw before and after, with the moved rows marked")
 
 
-def _origin(text: str) -> Any:
-    try:
-        return text if text == "auto" else as_point([float(number) for number in text.split(",")])
-    except ValueError:
-        wanted = "auto or three numbers such as 500000,4649776.5,0"
-        raise argparse.ArgumentTypeError(f"must be {wanted}, not {text!r}") from None
-
-
 def run(args: argparse.Namespace) -> None:
     comm = distgpu.init(args.backend)
     check_output(comm, args.output)
     if args.picture is not None:
-        _check_picture(comm, args)
+        check_picture(comm, args.picture, args.input, args.output)
 
     clock = Clock(comm)
     with clock.phase("load"):
@@ -127,7 +116,7 @@ def run(args: argparse.Namespace) -> None:
         step += 1
 
     with clock.phase("save"):
-        scene.save(args.output, sort=args.sort)
+        losses = scene._save(args.output, sort=args.sort)
     if comparison:
         with clock.phase("picture"):
             comparison.save(args.picture, scene, sum(moved))
@@ -142,7 +131,8 @@ def run(args: argparse.Namespace) -> None:
         "added_per_step": added,
         "ranks": comm.size,
         "backend": comm.backend,
-        "omitted": omitted_fields(args.output, {name: scene[name] for name in scene}),
+        "omitted": losses.omitted,
+        "clamped": losses.clamped,
         "transfers": transfers(comm, received),
         "seconds": clock.slowest(),
     }
@@ -154,12 +144,3 @@ def _check_growth(comm: Communicator, scene: Gaussians, target: int) -> None:
         raise BadValue("--grow-to: the scene has no rows to copy")
     width = sum(row_bytes(view(scene[name])) for name in scene)
     check_memory(comm, f"--grow-to: a scene of {target:,} rows", target * width)
-
-
-def _check_picture(comm: Communicator, args: argparse.Namespace) -> None:
-    with collectively(comm, "relocate"):
-        if os.path.realpath(args.picture) in map(os.path.realpath, (args.input, args.output)):
-            raise BadValue(f"--picture {args.picture} would overwrite the scene; give it a name of its own")
-        if not args.picture.lower().endswith(".png"):
-            raise BadValue(f"--picture writes a PNG file, so {args.picture!r} should end in .png")
-    check_writable(comm, args.picture)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from distgpu.cli._output import Figures, Rendering, counted, table
 from distgpu.comm import Communicator
+from distgpu.gaussians import Losses
 
 # Beyond this many ranks, a table of every pair is no longer readable.
 _TABLE_RANKS = 8
@@ -46,6 +47,8 @@ def render(figures: Figures) -> Rendering:
     yield "Time:    " + ", ".join(f"{name} {1e3 * s:,.1f} ms" for name, s in figures["seconds"].items())
     omitted = f" (the format has no place for {', '.join(figures['omitted'])})" if figures["omitted"] else ""
     yield f"Result:  {figures['output']}{omitted}"
+    if figures["clamped"]:
+        yield f"To fit the format, it {Losses([], figures['clamped'])}."
     if any(figures["origin"]):
         yield f"Origin:  {','.join(map(repr, figures['origin']))} (add it to the result's coordinates)"
     if figures["picture"]:

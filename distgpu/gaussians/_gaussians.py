@@ -64,14 +64,15 @@ class Gaussians:
 
     @classmethod
     @collective
-    def load(cls, comm: Communicator, path: Path, *, origin: Any = None) -> Self:
-        """Read a PLY, compressed PLY or .splat file onto the device, each rank its even share of the rows.
+    def load(cls, comm: Communicator, path: Path, *, origin: Any = None, turn: bool = True) -> Self:
+        """Read a PLY, compressed PLY, .splat, SPZ, SOG or GLB file onto the device, shared evenly.
 
         Colours arrive as `sh0` `(n, 1, 3)` and `shN` `(n, K, 3)`, and other properties as extra fields.
         `origin` is three numbers, or "auto" for the middle of the scene. It is subtracted from the means in
-        float64, for map coordinates that float32 cannot hold.
+        float64, for map coordinates that float32 cannot hold. SPZ and GLB have frames of their own, and are
+        turned into that of PLY unless `turn` is False.
         """
-        return cls._from_host(comm, *_files.read_scene(comm, path, origin))
+        return cls._from_host(comm, *_files.read_scene(comm, path, origin, turn=turn))
 
     @classmethod
     @collective
@@ -146,12 +147,17 @@ class Gaussians:
         return scene
 
     @collective
-    def save(self, path: Path, *, sort: bool = False) -> None:
-        """Write the whole scene as PLY, or as its name says: `.compressed.ply` or `.splat`.
+    def save(self, path: Path, *, sort: bool = False, turn: bool = True, version: int | None = None) -> None:
+        """Write the whole scene as PLY, or as named: `.compressed.ply`, `.splat`, `.spz`, `.sog` or `.glb`.
 
-        Each rank writes its own rows. `sort` puts them in Morton order, which the compressed format favours.
+        Each rank writes its own rows. `sort` puts them in Morton order, which the compact formats favour.
+        `turn` is as for `load`, and `version` is the format's: 4 or 3 for SPZ. With SPZ, SOG and GLB, a
+        warning tells which fields the file has no place for, and which values were clamped.
         """
-        _files.write_scene(self.comm, path, self._arrays, self._origin, sort=sort)
+        _files.warn_of_losses(self.comm, path, self._save(path, sort=sort, turn=turn, version=version))
+
+    def _save(self, path: Path, **options: Any) -> _files.Losses:
+        return _files.write_scene(self.comm, path, self._arrays, self._origin, **options)
 
     @collective
     def save_checkpoint(self, path: Path, meta: Any = None) -> None:

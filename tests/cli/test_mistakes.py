@@ -27,7 +27,7 @@ MISTAKES = {
     "relocate dead.ply out.ply --picture a.png": "no Gaussian is alive",
     "relocate in.ply absent/out.ply": "does not exist",
     "relocate in.ply .": "is a directory",
-    "relocate in.ply out.spz": "not .spz",
+    "relocate in.ply out.ksplat": "not .ksplat",
     "relocate in.ply out.ply --picture out.ply": "would overwrite the scene",
     "relocate in.ply out.ply --picture a.jpg": "should end in .png",
     "relocate in.ply out.ply --picture absent/a.png": "does not exist",

@@ -60,11 +60,11 @@ CASES = {
     "notes.txt": (b"plywood\n", "not a scene file"),
     "pointer.splat": (b"version https://git-lfs".ljust(128), "git lfs pull"),
     "scene.ply.gz": (gzip.compress(CLEAN, mtime=0), "unpack it"),
-    "spz-inside.ply": (gzip.compress(b"NGSP" + bytes(40), mtime=0), r"\.spz .*convert it to PLY"),
-    "sog-inside.ply": (b"PK\x03\x04" + bytes(26) + b"means_l.webp", r"\.sog .*convert it to PLY"),
+    "spz-inside.ply": (gzip.compress(b"NGSP" + bytes(40), mtime=0), "version 0 of SPZ"),
+    "sog-inside.ply": (b"PK\x03\x04" + bytes(26) + b"means_l.webp", "zip archive is truncated"),
     "ksplat-inside.ply": (b"\x00\x01" + bytes(5000), r"\.ksplat .*convert it to PLY"),
     "a.ksplat": (b"anything", r"\.ksplat .*convert it to PLY"),
-    "meta.json": (b"{}", r"\.sog .*convert it to PLY"),
+    "meta.json": (b"{}", "does not describe a SOG scene"),
 }
 
 
@@ -82,7 +82,6 @@ def test_a_missing_file_and_a_directory_raise_the_usual_errors(comm, shared_path
         read_scene(comm, shared_path)
 
 
-@pytest.mark.parametrize(("name", "cause"), [("point-cloud.ply", "point cloud"), ("train-3.spz", "convert")])
-def test_real_files_that_are_no_scene_are_named(comm, data, name, cause):
-    with pytest.raises(dg.FormatError, match=cause):
-        read_scene(comm, data / "splats" / name)
+def test_a_real_point_cloud_is_named(comm, data):
+    with pytest.raises(dg.FormatError, match="point cloud"):
+        read_scene(comm, data / "splats/point-cloud.ply")

@@ -122,9 +122,9 @@ def test_what_would_not_load_back_is_refused(comm, shared_path, extra, message):
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("name", ["a.sog", "a.ply.gz", "a.SPZ"])
+@pytest.mark.parametrize("name", ["meta.json", "a.ply.gz", "a.GLTF"])
 def test_the_name_of_another_format_is_refused(comm, shared_path, name):
-    with pytest.raises(ValueError, match=r"saved as \.ply, \.compressed\.ply or \.splat"):
+    with pytest.raises(ValueError, match=r"saved as .*, \.ply, not"):
         write_scene(comm, shared_path / name, fields_of(scene_columns(2)))
 
 

@@ -24,6 +24,7 @@ _ROW_BYTES = 4 * sum(len(field.properties) for field in _LAYOUT)
 
 def run(comm: Communicator, quick: bool) -> Iterator[Row]:
     yield from _scene_rows(comm, quick)
+    yield from _sog_rows(comm, quick)
     if comm.mpi.allreduce(optional("h5py") is not None) == comm.size:
         yield from _array_rows(comm, quick)
 
@@ -42,11 +43,24 @@ def _array_rows(comm: Communicator, quick: bool) -> Iterator[Row]:
             yield Row(f"{verb} HDF5, {n}³ float32", ours, {".npy": theirs})
 
 
-def _scene_rows(comm: Communicator, quick: bool) -> Iterator[Row]:
-    count = 20_000 if quick else -(-(10**9) // _ROW_BYTES)
+def _random_scene(comm: Communicator, count: int) -> Gaussians:
     rows, rng = len(even_share(count, comm.rank, comm.size)), np.random.default_rng(comm.rank)
     fields = {field.name: comm.asarray(rng.random((rows, *field.shape), np.float32)) for field in _LAYOUT}
-    scene = Gaussians(comm, **fields)
+    return Gaussians(comm, **fields)
+
+
+def _sog_rows(comm: Communicator, quick: bool) -> Iterator[Row]:
+    count = 100 if quick else 1_000_000
+    scene = _random_scene(comm, count)
+    with _shared_folder(comm) as folder:
+        path = os.path.join(folder, "scene.sog")
+        for verb, call in (("save", lambda: scene.save(path)), ("load", lambda: scene.load(comm, path))):
+            yield Row(f"{verb} SOG, {count:,} rows", measure(comm, call, repeats=1), {})
+
+
+def _scene_rows(comm: Communicator, quick: bool) -> Iterator[Row]:
+    count = 20_000 if quick else -(-(10**9) // _ROW_BYTES)
+    scene = _random_scene(comm, count)
     plyfile = optional("plyfile") if comm.size == 1 else None
 
     def row(case: str, ours: Call, theirs: Callable[[ModuleType], object] | None = None) -> Row:

@@ -106,7 +106,7 @@ def _contents(description: Mapping[str, Any], end: int) -> Contents:
         forms = (main, FLAT_LOG_SCALES) if main is LOG_SCALES else (main,)
         if tables[main.name].row_bytes not in [4 * len(form.properties) for form in forms]:
             raise ValueError(f"{main.name} has rows of {tables[main.name].row_bytes} bytes")
-    origin = Origin(*(tuple(map(_text, description[key])) for key in ("comments", "properties")))
+    origin = Origin(tuple(map(_text, description["comments"])), tuple(map(_text, description["properties"])))
     origin.point()
     return Contents(count, list(tables.values()), origin, from_json(description["meta"]), end)
 

@@ -12,10 +12,9 @@ from distgpu.comm import Communicator, allgather_objects, collectively
 from distgpu.files import Part
 from distgpu.gaussians._files._compressed_read import CHUNK_ROWS, COLOUR, POSITION, SCALE, WORDS
 from distgpu.gaussians._files._fields import FLOAT32, Field
-from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._ply_header import Element, compose_header
-from distgpu.gaussians._files._quantised import Visible, level_of, opacity_levels
-from distgpu.gaussians._files._share import Encoded, Share
+from distgpu.gaussians._files._quantised import NOT_FINITE, Visible, level_of, opacity_levels, rows_beyond
+from distgpu.gaussians._files._share import Encoded, Save, Share
 
 # As in SuperSplat and gsplat: one vanishing scale must not use up the levels of its whole chunk.
 LOG_SCALE_LIMIT = 20.0
@@ -46,12 +45,13 @@ def chunk_bounds(comm: Communicator, share: Share, layout: list[Field]) -> NDArr
     return np.nan_to_num(least) * np.array([[1], [-1]], np.float32) + np.float32(0)
 
 
-def encode_compressed(share: Share, layout: list[Field], bounds: NDArray[Any], origin: Origin) -> Encoded:
+def encode_compressed(save: Save, bounds: NDArray[Any]) -> Encoded:
+    share, layout = save.share, save.layout
     rest = 3 * layout[-1].shape[0] if layout[-1].name == "shN" else 0
     chunk = Element("chunk", len(_chunks(range(share.total))), dict.fromkeys(_BOUNDS, FLOAT32))
     vertex = Element("vertex", share.total, dict.fromkeys(WORDS, np.dtype("uint32")))
     sh = Element("sh", share.total, {f"f_rest_{k}": np.dtype("uint8") for k in range(rest)})
-    header = compose_header(origin.comments, [chunk, vertex, sh] if rest else [chunk, vertex])
+    header = compose_header(save.origin.comments, [chunk, vertex, sh] if rest else [chunk, vertex])
     vertex_start = len(header) + chunk.count * chunk.record.itemsize
     sh_start = vertex_start + vertex.count * vertex.record.itemsize
 
@@ -61,9 +61,12 @@ def encode_compressed(share: Share, layout: list[Field], bounds: NDArray[Any], o
         table = bounds[shared:].reshape(-1, 2, 3, 3).transpose(0, 2, 1, 3)
         yield len(header) + (first + shared) * chunk.record.itemsize, table.astype("<f4")
         for rows, arrays in share.pieces(layout):
-            limits = bounds[_chunk_of(share, rows)]
-            yield vertex_start + rows.start * vertex.record.itemsize, _words(Visible(arrays), limits)
+            limits, visible = bounds[_chunk_of(share, rows)], Visible(arrays)
+            save.clamped[NOT_FINITE] += visible.broken
+            save.clamped["the scales"] += rows_beyond(visible.log_scales, -LOG_SCALE_LIMIT, LOG_SCALE_LIMIT)
+            yield vertex_start + rows.start * vertex.record.itemsize, _words(visible, limits)
             if rest:
+                save.clamped["shN"] += rows_beyond(arrays["shN"], -4, 4)
                 yield sh_start + rows.start * rest, _sh_levels(arrays["shN"])
 
     return Encoded(header, sh_start + share.total * rest, parts())

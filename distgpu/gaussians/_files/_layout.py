@@ -59,11 +59,11 @@ def _standard(name: str, buffer: Buffer) -> Field:
 def _extra(name: str, buffer: Buffer, origin: Origin) -> Field:
     dtype, shape = buffer.dtype, buffer.shape[1:]
     if dtype.name not in _fields.STORABLE:
-        raise BadType(f"save: PLY cannot hold the field {name!r} of dtype {dtype}; convert it, {_CURE}")
+        raise BadType(f"save: scene files cannot hold the field {name!r} of {dtype}; convert it, {_CURE}")
     if not _fields.fits(shape):
         raise BadValue(f"save: rows of shape {shape} make the field {name!r} too wide; split it, {_CURE}")
     if not re.fullmatch("[!-~]+", name) and name not in origin.order:
-        raise BadValue(f"save: PLY names are ASCII without spaces; rename the field {name!r}, {_CURE}")
+        raise BadValue(f"save: names in files are ASCII without spaces; rename the field {name!r}, {_CURE}")
     field = _fields.extra_field(name, as_dtype(dtype.name), shape)
     if clash := next(filter(_RESERVED.fullmatch, field.properties), None):
         raise BadValue(f"save: the property {clash} has its own meaning; rename the field {name!r}, {_CURE}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ class Origin:
 
     comments: tuple[str, ...] = ()
     order: tuple[str, ...] = ()
+    our_frame: bool = field(default=False, compare=False)
+    """Whether the file said that it needs no turn, though its format usually does."""
 
     def point(self) -> Point:
         """What was subtracted from the means. Raises ValueError if the comments are unclear about it.

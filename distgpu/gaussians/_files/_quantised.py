@@ -15,7 +15,14 @@ from numpy.typing import NDArray
 from distgpu.gaussians._files._fields import MAIN_FIELDS, Arrays
 from distgpu.gaussians._files._rgb import RGB, rgb_colours
 
-_SH_DEGREE_0 = 0.28209479177387814
+SH_DEGREE_0 = 0.28209479177387814
+NOT_FINITE = "the NaNs and infinities"
+
+
+def rows_beyond(values: NDArray[Any], low: float, high: float) -> int:
+    """How many rows have a value outside the range."""
+    outside = (values < low) | (values > high)
+    return int(np.count_nonzero(outside.reshape(len(values), -1).any(axis=1))) if outside.any() else 0
 
 
 def rounded(values: NDArray[Any]) -> NDArray[np.float32]:
@@ -31,7 +38,7 @@ def level_of(fractions: NDArray[Any], bits: int) -> NDArray[np.uint32]:
 
 def sh0_of(colours: NDArray[Any]) -> NDArray[np.float32]:
     """(N, 3) colours from 0 to 1, as (N, 1, 3) coefficients."""
-    return rounded((colours - 0.5) / _SH_DEGREE_0)[:, None, :]
+    return rounded((colours - 0.5) / SH_DEGREE_0)[:, None, :]
 
 
 def logit_of(levels: NDArray[Any]) -> NDArray[np.float32]:
@@ -64,11 +71,12 @@ class Visible:
             sh0 = rows["sh0"][:, 0].astype(np.float64) if "sh0" in rows else np.zeros_like(wide[0])
         self.means, self.log_scales, self._quats, self.logits = wide
         as_rgb = RGB[0] in rows
-        self.colours = rgb_colours(rows) if as_rgb else np.where(np.isnan(sh0), 0, sh0) * _SH_DEGREE_0 + 0.5
+        self.colours = rgb_colours(rows) if as_rgb else np.where(np.isnan(sh0), 0, sh0) * SH_DEGREE_0 + 0.5
         sound = np.isfinite(self.means).all(axis=1) & np.isfinite(self._quats).all(axis=1)
         broken = ~(sound & (self.log_scales < np.inf).all(axis=1)) | np.isnan(self.logits)
         self.means[broken] = self.log_scales[broken] = self.colours[broken] = np.nan
         self._quats[broken], self.logits[broken] = 0, -np.inf
+        self.broken = int(np.count_nonzero(broken))
 
     def unit_quats(self) -> NDArray[np.float64]:
         w, x, y, z = self._quats.T

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from distgpu.backends import Buffer, on_host, view
 from distgpu.comm import Communicator, allgather_objects
 from distgpu.files import Part
 from distgpu.gaussians._files._fields import MAIN_FIELDS, Arrays, Field
+from distgpu.gaussians._files._frames import TURNED, half_turn
 from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._pieces import pieces
 
@@ -48,6 +50,8 @@ class Share:
     """Where its rows go among the file's."""
 
     total: int
+    axis: str | None = None
+    """Pieces come turned about it, into the file's frame."""
 
     def pieces(self, layout: Sequence[Field]) -> Iterator[tuple[range, Arrays]]:
         """Runs of rows with their numbers in the file, C-contiguous and typed and shaped as in `layout`."""
@@ -56,13 +60,18 @@ class Share:
             rows = self.rows[block]
             fetched = [(field, on_host(self.buffers[field.name][block])) for field in layout]
             for place in pieces(len(rows), width):
-                yield rows[place], {field.name: _typed(array[place], field) for field, array in fetched}
+                arrays = {field.name: _typed(array[place], field) for field, array in fetched}
+                if self.axis:
+                    arrays |= {name: arrays[name].copy() for name in arrays.keys() & TURNED}
+                    half_turn(arrays, self.axis)
+                yield rows[place], arrays
 
 
-def share_of(comm: Communicator, buffers: Mapping[str, Buffer]) -> Share:
+def share_of(comm: Communicator, buffers: Mapping[str, Buffer], axis: str | None = None) -> Share:
     """With the rows in rank order. Collective."""
     counts = allgather_objects(comm, buffers["means"].shape[0])
-    return Share(buffers, range(sum(counts[: comm.rank]), sum(counts[: comm.rank + 1])), sum(counts))
+    rows = range(sum(counts[: comm.rank]), sum(counts[: comm.rank + 1]))
+    return Share(buffers, rows, sum(counts), axis)
 
 
 def _typed(array: NDArray[Any], field: Field) -> NDArray[Any]:
@@ -81,3 +90,6 @@ class Save(NamedTuple):
 
     origin: Origin
     sorted: bool
+    version: int | None
+    clamped: Counter[str]
+    """For the format to fill: in how many of this rank's rows it clamped "the scales", for example."""

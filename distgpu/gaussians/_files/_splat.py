@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from distgpu._errors import BadValue
-from distgpu.backends import Device, as_array, to_numpy
+from distgpu.backends import Device
 from distgpu.comm import Communicator, collectively, device_of, even_share
 from distgpu.files import Part, Source
-from distgpu.gaussians._files._fields import FLOAT32, MAIN_FIELDS, SH0, Arrays, Field, allocate, sh_rest
+from distgpu.gaussians._files._exp_log import exp_or_log
+from distgpu.gaussians._files._fields import MAIN_FIELDS, SH0, Arrays, Field, allocate, sh_rest
 from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._pieces import read_records
-from distgpu.gaussians._files._quantised import Visible, level_of, logit_of, opacity_levels, sh0_of
-from distgpu.gaussians._files._share import Encoded, Save, Share
-from distgpu.kernel import Kernel
+from distgpu.gaussians._files._quantised import (
+    NOT_FINITE,
+    Visible,
+    level_of,
+    logit_of,
+    opacity_levels,
+    rows_beyond,
+    sh0_of,
+)
+from distgpu.gaussians._files._share import Encoded, Save
 
 _ROW = np.dtype([("mean", "<f4", 3), ("scale", "<f4", 3), ("rgba", "u1", 4), ("quat", "u1", 4)])
-
-SCALES = Kernel(
-    "bool to_log, const float* x, float* y",
-    "double v = x[i]; y[i] = dg_canonicalf((float)(to_log ? dg_log(v) : dg_exp(v)));",
-    name="splat_scales",
-)
 
 
 def read_splat(comm: Communicator, source: Source, means: Field) -> tuple[Arrays, Origin]:
@@ -41,7 +41,7 @@ def _read_rows(device: Device, source: Source, rows: range, means: Field) -> Arr
     for place, records in read_records(source, 0, _ROW, rows):
         with np.errstate(invalid="ignore"):  # Widening a signalling NaN.
             out["means"][place] = records["mean"]
-        out["log_scales"][place] = _scales(device, records["scale"], to_log=True)
+        out["log_scales"][place] = exp_or_log(device, records["scale"], to_log=True)
         out["quats"][place] = (records["quat"] - 128.0) / 128
         out["logit_opacities"][place] = logit_of(records["rgba"][:, 3])
         out["sh0"][place] = sh0_of(records["rgba"][:, :3] / 255)
@@ -52,22 +52,17 @@ def encode_splat(comm: Communicator, save: Save) -> Encoded:
     with collectively(comm, "save"):
         if not (total := save.share.total):
             raise BadValue("save: a .splat file without rows would be empty; save this scene as .ply")
-    return Encoded(b"", total * _ROW.itemsize, _parts(device_of(comm), save.share, save.layout))
+    return Encoded(b"", total * _ROW.itemsize, _parts(device_of(comm), save))
 
 
-def _parts(device: Device, share: Share, layout: list[Field]) -> Iterator[Part]:
-    for rows, arrays in share.pieces([field for field in layout if field.name != "shN"]):
+def _parts(device: Device, save: Save) -> Iterator[Part]:
+    for rows, arrays in save.share.pieces([field for field in save.layout if field.name != "shN"]):
         visible, records = Visible(arrays), np.empty(len(rows), _ROW)
+        save.clamped[NOT_FINITE] += visible.broken
+        save.clamped["the base colours"] += rows_beyond(visible.colours, -1 / 255, 1 + 1 / 255)
         records["mean"] = np.nan_to_num(visible.means)
-        records["scale"] = np.nan_to_num(_scales(device, visible.log_scales, to_log=False))
+        records["scale"] = np.nan_to_num(exp_or_log(device, visible.log_scales, to_log=False))
         records["rgba"][:, :3] = level_of(visible.colours, 8)
         records["rgba"][:, 3] = opacity_levels(visible.logits)
         records["quat"] = np.minimum(np.floor(128 * visible.unit_quats() + 128.5), 255)
         yield rows.start * _ROW.itemsize, records
-
-
-def _scales(device: Device, values: NDArray[Any], *, to_log: bool) -> NDArray[Any]:
-    """On the communicator's device, since a machine with a GPU may have no C compiler."""
-    out = device.array(values.shape, FLOAT32)
-    SCALES(values.size, to_log, as_array(device, np.ascontiguousarray(values, FLOAT32)), out)
-    return to_numpy(out)

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import as_path, warn
 from distgpu.backends import on_host
-from distgpu.comm import Communicator, broadcast_object, collectively
+from distgpu.comm import Communicator, allgather_objects, broadcast_object, collectively
 from distgpu.files import check_writable, shared_file
 from distgpu.gaussians._files._fields import Field
 from distgpu.gaussians._files._flat import with_three_scales
-from distgpu.gaussians._files._formats import output_format
+from distgpu.gaussians._files._formats import output_format, output_version
 from distgpu.gaussians._files._layout import extra_layout, standard_layout
 from distgpu.gaussians._files._morton import in_morton_order
 from distgpu.gaussians._files._origin import Origin
@@ -28,6 +29,18 @@ from distgpu.gaussians._files._share import Save, Share, field_buffers, share_of
 _BRIGHTEST = 4
 
 
+class Losses(NamedTuple):
+    """What a file does not hold of its scene, apart from precision. The same on all ranks."""
+
+    omitted: list[str]
+    clamped: dict[str, int]
+
+    def __str__(self) -> str:
+        clauses = [f"left out {', '.join(self.omitted)}"] if self.omitted else []
+        counts = [f"{what} of {n:,} row{'s' * (n > 1)}" for what, n in self.clamped.items()]
+        return "; ".join(clauses + [f"clamped {', '.join(counts)}"] * bool(counts))
+
+
 def write_scene(
     comm: Communicator,
     path: str | os.PathLike[str],
@@ -35,16 +48,19 @@ def write_scene(
     origin: Origin | None = None,
     *,
     sort: bool = False,
-) -> None:
+    turn: bool = True,
+    version: int | None = None,
+) -> Losses:
     """Save every rank's rows in the format that the name tells. Collective. The arrays may lie anywhere.
 
     Rows go in rank order, or with `sort` in Morton order. With the `origin` of a load, the file gets its
     comments and its order of properties.
     """
-    with collectively(comm, "save", sort=bool(sort)) as facts:
+    with collectively(comm, "save", sort=bool(sort), turn=bool(turn)) as facts:
         facts["path"] = path = as_path(path)
         facts["origin"] = (origin or Origin()).point()
         kind = output_format(path)
+        facts["version"] = version = output_version(path, version)
     origin = broadcast_object(comm, origin) or Origin()
     with collectively(comm, "save") as facts:
         if kind.encode is not encode_plain:
@@ -53,18 +69,31 @@ def write_scene(
         standard = standard_layout(buffers)
         extra = extra_layout(buffers, origin) if kind.whole else rgb_layout(buffers)
         facts["fields"] = ", ".join(f"{f.name} {f.dtype.name}{list(f.shape)}" for f in standard + extra)
+        omitted = omitted_fields(path, fields)
     if sort:
         buffers = in_morton_order(comm, {field.name: buffers[field.name] for field in standard + extra})
-    share = share_of(comm, buffers)
+    share = share_of(comm, buffers, kind.axis if turn else None)
 
     if extra and not kind.whole:
         _warn_of_glare(comm, path, share, extra)
-    encoded = kind.encode(comm, Save(path, share, standard + extra, extra, origin, bool(sort)))
+    save = Save(path, share, standard + extra, extra, origin, bool(sort), version, Counter())
+    encoded = kind.encode(comm, save)
     with shared_file(comm, path, encoded.size) as file:
         if comm.rank == 0:
             file.write(0, encoded.header)
         for offset, data in encoded.parts:
             file.write(offset, data)
+    omitted += ["the origin"] * (any(origin.point()) and not kind.keeps_origin)
+    omissions, counts = zip(*allgather_objects(comm, (omitted, save.clamped)), strict=True)
+    clamped = sum(counts, Counter[str]())
+    return Losses(omissions[0], {what: int(clamped[what]) for what in sorted(clamped)})
+
+
+def warn_of_losses(comm: Communicator, path: str | os.PathLike[str], losses: Losses) -> None:
+    """Collective."""
+    if str(losses) and not output_format(path := as_path(path)).quiet:
+        with collectively(comm, "save"):
+            warn(f"{path}: {losses}")
 
 
 def _warn_of_glare(comm: Communicator, path: str, share: Share, rgb: list[Field]) -> None:
@@ -79,11 +108,16 @@ def _warn_of_glare(comm: Communicator, path: str, share: Share, rgb: list[Field]
             )
 
 
-def check_output(comm: Communicator, path: str) -> None:
+def check_output(comm: Communicator, path: str, version: int | None = None) -> None:
     """Raise now, before long work, if no scene can be saved as `path`. Collective."""
     with collectively(comm, "save", path=path):
-        output_format(as_path(path))
+        output_version(as_path(path), version)
     check_writable(comm, path)
+
+
+def is_compact(path: str) -> bool:
+    """Whether the format of `path` gives up fields and precision for size."""
+    return not output_format(path).whole
 
 
 def omitted_fields(path: str, fields: Mapping[str, Any]) -> list[str]:
