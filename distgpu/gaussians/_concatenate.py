@@ -13,7 +13,7 @@ from distgpu.backends import Buffer, Stream, assign, check_one_device, convert, 
 from distgpu.comm import Communicator, collectively_if_checked, even_starts, peers_of
 from distgpu.gaussians._files import base_colours
 from distgpu.gaussians._rebalance import runs
-from distgpu.gaussians._scene import Scene
+from distgpu.gaussians._scene import MAIN, Scene
 from distgpu.plan import Plan
 
 _PADDING = {"shN": 0.0, "log_scales": -np.inf}
@@ -28,7 +28,9 @@ def concatenate(
     with ExitStack() as stack:
         with collectively_if_checked(comm, "concatenate") as facts, named("concatenate"):
             scenes = [Scene(arrays) for arrays, _ in parts]
-            facts["scenes"] = [(x.facts(comm), part[1]) for x, part in zip(scenes, parts, strict=True)]
+            facts["the scenes' counts"] = [starts[-1] for _, starts in parts]
+            facts["where each rank's rows start in them"] = [starts for _, starts in parts]
+            facts["their fields"] = [scene.facts(comm) for scene in scenes]
             check_one_device(every := [field for scene in scenes for field in scene.fields.values()])
             device, stream = scenes[0].device, stack.enter_context(ordered(*every))
             names = dict.fromkeys(name for arrays, _ in parts for name in arrays)
@@ -50,15 +52,16 @@ def concatenate(
 
 
 def _widest(name: str, fields: list[Buffer]) -> Buffer:
-    fixed_from = 2 if name in (*_PADDING, "logit_opacities") else 1
+    """Of the scenes' fields of that name, the one whose rows the new field takes after."""
+    # A flattened shN may hold one colour after the other, so zeros at its end could be wrong.
+    may_differ = name in MAIN or (name == "shN" and all(len(field.shape) == 3 for field in fields))
+    fixed_from = 2 if may_differ else 1
     for field in fields:
         if field.dtype != fields[0].dtype:
             raise BadType(
                 f"{name} is {fields[0].dtype} in one scene and {field.dtype} in another: convert one"
             )
-        if field.shape[fixed_from:] != fields[0].shape[fixed_from:] or (
-            name == "shN" and len(field.shape) != len(fields[0].shape)
-        ):
+        if field.shape[fixed_from:] != fields[0].shape[fixed_from:]:
             raise BadValue(
                 f"{name} has rows of shape {fields[0].shape[1:]} in one scene and {field.shape[1:]} in "
                 "another: reshape or delete one"

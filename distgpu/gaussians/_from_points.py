@@ -77,9 +77,10 @@ def from_points(
             raise BadValue("a file brings its own colours: pass none")
         facts.update(degree=degree, opacity=opacity, scale=scale, origin=(wanted := as_wanted(centre)))
         facts.update(file=is_path, colours=colours is not None)
-    name, origin = os.fsdecode(points) if is_path else _CALL, Origin()
+    name, origin, first = os.fsdecode(points) if is_path else _CALL, Origin(), 0
     if is_path:
         points, colours, origin = read_cloud(comm, points)
+        first = sum(allgather_objects(comm, len(points))[: comm.rank])
 
     with ExitStack() as stack:
         with collectively(comm, _CALL), named(name):
@@ -89,7 +90,7 @@ def from_points(
                 if given[1].shape != given[0].shape:
                     raise BadValue(f"there are {given[1].shape[0]} colours for {given[0].shape[0]} points")
             stream = stack.enter_context(ordered(*given))
-            cloud, fields = _start(stream, [dense(stream, x) for x in given], degree, opacity)
+            cloud, fields = _start(stream, [dense(stream, x) for x in given], degree, opacity, first)
         counts, widths = zip(*allgather_objects(comm, (cloud.shape[0], given[0].dtype.itemsize)), strict=True)
         if sum(counts) == 1:
             raise BadValue(f"{name}: a single point has no neighbour to take its size from")
@@ -120,9 +121,12 @@ def _triples(device: Device, array: Any, name: str, *dtypes: str) -> Buffer:
 
 
 def _start(
-    stream: Stream, given: list[Buffer], degree: int, opacity: float
+    stream: Stream, given: list[Buffer], degree: int, opacity: float, first: int
 ) -> tuple[Buffer, dict[str, Buffer]]:
-    """The points as float64, and the fields. `log_scales` only holds its place, and has no rows."""
+    """The points as float64, and the fields. `log_scales` only holds its place, and has no rows.
+
+    Errors number the rows from `first`.
+    """
     points, colours = given[0], given[-1]
     device, library, count = points.device, points.library, points.shape[0]
     shapes = {
@@ -144,10 +148,12 @@ def _start(
     point, colour = on_host(faults).tolist()
     if point:
         values = on_host(points[point - 1 : point])[0].tolist()
-        raise BadValue(f"point {point - 1} is {values}, which is not finite in float32: remove such rows")
+        raise BadValue(
+            f"point {first + point - 1} is {values}, which is not finite in float32: remove such rows"
+        )
     if colour:
         values = on_host(colours[colour - 1 : colour])[0].tolist()
-        raise BadValue(f"colour {colour - 1} is {values}, and floats must be from 0 to 1: scale them")
+        raise BadValue(f"colour {first + colour - 1} is {values}, and floats must be from 0 to 1: scale them")
     return cloud, fields
 
 

@@ -120,7 +120,7 @@ class Gaussians:
         with collectively_if_checked(comm, "concatenate"):
             for g in scenes:
                 if not isinstance(g, Gaussians):
-                    raise BadType(f"concatenate takes a list of Gaussians, and one is a {type(g).__name__}")
+                    raise BadType(f"concatenate takes a list of Gaussians, not of {type(g).__name__}")
                 if g.comm is not comm:
                     raise BadValue("concatenate: the scenes must have one communicator")
                 if g.origin != scenes[0].origin:

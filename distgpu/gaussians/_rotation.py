@@ -34,7 +34,7 @@ def as_rotation(value: Any) -> Rotation:
     if np.abs(given @ given.T - np.eye(3)).max() > _SKEW:
         raise BadValue("rotation must have orthogonal rows of length 1; a change of size goes in scale")
     if np.linalg.det(given) < 0:
-        raise BadValue("rotation is a reflection, since its determinant is -1: negate one of its rows")
+        raise BadValue("rotation is a reflection, with a determinant of -1, and scenes cannot be mirrored")
     return Rotation(given.tolist(), _quaternion_of(given.tolist()))
 
 

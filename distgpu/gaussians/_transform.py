@@ -26,7 +26,7 @@ TRANSFORM = Pass(
     const double x = means[3 * i], y = means[3 * i + 1], z = means[3 * i + 2];
     for (int32_t axis = 0; axis < 3; axis++) {
         const double* row = numbers + 3 + 3 * axis;
-        const double turned = row[0] * x + row[1] * y + row[2] * z;
+        const double turned = turns ? row[0] * x + row[1] * y + row[2] * z : (double)means[3 * i + axis];
         means[3 * i + axis] = dg_canonicalf((float)(scale * turned + numbers[axis]));
     }
     if (scale != 1.0) {

@@ -1,4 +1,4 @@
-/* Places along a Z-order curve, and the box that it runs through. */
+/* Places along a Z-order curve. A sorted save must find the same ones: see _files/_morton.py. */
 
 /* The low 21 bits, moved three places apart. */
 DG_FN uint64_t dg_spread(uint64_t bits) {

@@ -59,7 +59,7 @@ def recorded(name: str, comm: Communicator, x: torch.Tensor, call: Linear) -> to
 
 def _recorded(name: str, comm: Communicator, x: torch.Tensor, call: Linear) -> torch.Tensor:
     with collectively_if_checked(comm, f"distgpu.torch.{name}") as facts:
-        expect("its input", x, torch.Tensor)
+        expect(f"{name}: the input", x, torch.Tensor)
         if comm.size > 1 and x.is_cuda and torch.cuda.is_current_stream_capturing():
             raise BadValue(f"{name}: ranks cannot communicate inside torch.cuda.graph: call it outside")
         # Otherwise some would wait in the backward pass for ranks that have none.

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from distgpu.comm import Communicator
+from distgpu._arguments import expect
+from distgpu.comm import Communicator, check_communicator, collectively_if_checked
 from distgpu.torch._adjoint import Linear, Recorded, untraced
 
 
@@ -33,10 +34,14 @@ def allreduce(
     Gradients are those of the sum of all ranks' losses. If every rank computes the same loss from the result,
     pass `replicated=True`: the gradients are then those of that one loss, and need no communication.
     """
+    check_communicator(comm, "allreduce")
     return untraced(_sum)(comm, x, replicated, reproducible)
 
 
 def _sum(comm: Communicator, x: torch.Tensor, replicated: bool, reproducible: bool) -> torch.Tensor:
+    with collectively_if_checked(comm, "distgpu.torch.allreduce") as facts:
+        expect("allreduce: the input", x, torch.Tensor)
+        facts["replicated"] = bool(replicated)
     if replicated:
         return _Replicated.apply(x, comm, reproducible)
     # Unlike `recorded`, this lets ranks differ in needing gradients, as for a sum that is only logged.

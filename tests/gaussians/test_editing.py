@@ -85,7 +85,9 @@ def test_a_transformed_scene_looks_the_same_from_the_moved_camera(comm, degree, 
 
 @pytest.mark.once
 def test_a_translation_changes_only_the_means(comm):
-    g = spread(comm, fields := oracle.scene(20))
+    fields = oracle.scene(20)
+    fields["means"][3, 1] = np.inf
+    g = spread(comm, fields)
     g.transform(translation=0.5)
     assert_same_bits(g.gather(None), fields | {"means": fields["means"] + np.float32(0.5)})
 
@@ -111,6 +113,13 @@ def test_concatenation_pads_degrees_scales_and_missing_fields(comm):
     assert_same_bits(scenes[2].gather(None), second)
 
 
+@pytest.mark.once
+def test_concatenation_does_not_guess_the_order_of_flattened_harmonics(comm):
+    scenes = [spread(comm, oracle.scene(4) | {"shN": np.ones((4, size), "float32")}) for size in (9, 45)]
+    with pytest.raises(ValueError, match=r"shN has rows of shape \(9,\) in one scene"):
+        dg.Gaussians.concatenate(scenes)
+
+
 def joined_with(g, origin=(0, 0, 0), **changed):
     other = dg.Gaussians(g.comm, **{name: g[name] for name in g} | {a: g[b] for a, b in changed.items()})
     other.origin = origin
@@ -133,7 +142,7 @@ def joined_with(g, origin=(0, 0, 0), **changed):
         (lambda g: joined_with(g, origin=(1, 0, 0)), "load them with the same origin"),
         (lambda g: joined_with(g, id="moment"), "id is int64 in one scene and float32 in another"),
         (lambda g: joined_with(g, moment="quats"), r"moment has rows of shape \(3,\) in one scene"),
-        (lambda g: dg.Gaussians.concatenate([g, None]), "one is a NoneType"),
+        (lambda g: dg.Gaussians.concatenate([g, None]), "not of NoneType"),
         (lambda g: dg.Gaussians.concatenate(g), "takes a list of one or more"),
     ],
 )
@@ -155,3 +164,12 @@ def test_sorting_follows_the_z_curve_and_keeps_ties_in_order(comm, count):
     rows = np.lexsort([cells[:, axis] >> bit & 1 for bit in range(21) for axis in range(3)])
     g = spread(comm, fields)
     assert_rows(comm, g, g.sort(), fields, rows)
+
+
+def test_sorting_gives_the_order_of_a_sorted_save(comm, shared_path):
+    fields = {name: x for name, x in oracle.scene(300).items() if name in oracle.MAIN}
+    fields["means"][::9, 0], fields["means"][::11, 1], fields["means"][::13, 2] = np.inf, -np.inf, np.nan
+    g = spread(comm, fields)
+    g.save(shared_path / "sorted.ply", sort=True)
+    g.sort()
+    assert_same_bits(dg.Gaussians.load(comm, shared_path / "sorted.ply").gather(None), g.gather(None))

@@ -92,6 +92,14 @@ def test_a_ply_cloud_in_map_coordinates_gives_a_scene_about_an_origin(comm, shar
 
 
 @pytest.mark.mpi
+def test_a_bad_point_of_a_file_is_named_by_its_row_in_the_file(comm, shared_path):
+    x = np.array([*range(9), np.nan], "float32")
+    put(comm, path := shared_path / "holes.ply", ply_bytes(dict.fromkeys("xyz", x)))
+    with pytest.raises(ValueError, match=r"holes\.ply: point 9 is"):
+        dg.Gaussians.from_points(comm, path)
+
+
+@pytest.mark.mpi
 @pytest.mark.parametrize(
     ("options", "message"),
     [

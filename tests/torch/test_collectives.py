@@ -118,8 +118,14 @@ def test_a_sparse_gradient_reaches_its_owner(comm):
 def test_one_ranks_bad_input_raises_on_all(comm):
     x, last = torch.ones(4, device=place(comm)), comm.rank == comm.size - 1
     u = dg.from_padded(comm, x.clone(), grid=(comm.size,), halo=1)
-    with pytest.raises(TypeError, match="must be a Tensor, not list"):
-        allgather(comm, [1.0] if last else x)
+    for call in (allgather, allreduce):
+        with pytest.raises(TypeError, match=f"{call.__name__}: the input must be a Tensor, not list"):
+            call(comm, [1.0] if last else x)
+        with pytest.raises(TypeError, match="communicator"):
+            call(x, comm)
+    if comm.size > 1:
+        with pytest.raises(dg.MismatchError, match="disagree on replicated"):
+            allreduce(comm, x, replicated=last)
     with pytest.raises(ValueError, match="counts"):
         alltoall(comm, x, counts=[9] * comm.size if last else None)
     with dg.Halo(u) as halo, dg.Halo(u, dg.zeros_like(u)) as of_two:

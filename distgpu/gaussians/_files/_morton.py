@@ -1,4 +1,7 @@
-"""All ranks' rows sorted along a Z-order curve, so that neighbours in a file are neighbours in space."""
+"""All ranks' rows sorted along a Z-order curve, so that neighbours in a file are neighbours in space.
+
+`Gaussians.sort` makes the same keys on the device. These are NumPy's, since a save must not need a compiler.
+"""
 
 from __future__ import annotations
 
