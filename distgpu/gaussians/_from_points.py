@@ -142,7 +142,8 @@ def _start(
     for blank in (faults, fields["shN"]):
         if blank.nbytes:
             stream.zero(blank.address, blank.nbytes)
-    inputs = points.address, points.dtype.itemsize, colours.address * (len(given) - 1), colours.dtype.itemsize
+    colours_or_null = colours.address if len(given) > 1 else 0
+    inputs = points.address, points.dtype.itemsize, colours_or_null, colours.dtype.itemsize
     outputs = [fields[name].address for name in ("means", "quats", "logit_opacities", "sh0")]
     START_ROWS(stream, count, *inputs, opacity, cloud.address, *outputs, faults.address)
     point, colour = on_host(faults).tolist()

@@ -26,6 +26,7 @@ PACK_MARKS = Pass(
     "",
     DG_TILE=_TILE,
 )
+# A row's place is its tile's end, less the marks from the row on, which the last three lines count.
 LIST_MARKS = Pass(
     "list_marks",
     "const uint32_t* words, const int64_t* ends, int64_t* rows",
