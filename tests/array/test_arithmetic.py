@@ -211,7 +211,7 @@ MISTAKES = [
     (lambda u, v: operator.iadd(X.copy(), u), TypeError, "gather"),
     (lambda u, v: np.add.reduce(u), TypeError, "gather"),
     (lambda u, v: np.matmul(u, X.T), TypeError, "gather"),
-    (lambda u, v: np.sort(u), TypeError, r"numpy\.sort.*gather"),
+    (lambda u, v: np.median(u), TypeError, r"numpy\.median.*gather"),
     (lambda u, v: np.add(u, 1, where=u > 1), TypeError, "out="),
     (lambda u, v: np.add(u, 1, out=v, where=u), TypeError, "bool"),
     (lambda u, v: dg.where(X > 1, X, 0), TypeError, "DistArray"),
