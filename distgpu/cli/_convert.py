@@ -59,6 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--format-version", type=version, metavar="V", help="of OUT: 4 (the default) or 3 for SPZ")
     add("--no-turn", dest="turn", action="store_false", help="take and write SPZ and GLB in the frame of PLY")
     add("--no-sort", dest="sort", action="store_false", help="keep the rows in their order")
+    add("--force", action="store_true", help="replace OUT if it exists")
 
 
 def _box(text: str) -> tuple[float, ...]:
@@ -122,6 +123,10 @@ def _check_files(comm: Communicator, args: argparse.Namespace, as_checkpoint: bo
         check_writable(comm, args.output)
     else:
         check_output(comm, args.output, args.format_version)
+    with collectively(comm, "convert"):
+        # In `convert *.ply`, the last input stands where OUT should.
+        if comm.rank == 0 and not args.force and os.path.exists(args.output):
+            raise BadValue(f"OUT is {args.output}, which exists: name a new file, or replace it with --force")
 
 
 def _joined(comm: Communicator, args: argparse.Namespace, steps: Steps) -> tuple[Gaussians, Any, list[Any]]:

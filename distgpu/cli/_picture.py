@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 from typing import Any
 
 import numpy as np
@@ -79,8 +80,10 @@ class Comparison:
             sums = comm.zeros((_SIDE, _SIDE, _CHANNELS), "int64")
             if (rgb := base_colours({name: scene[name] for name in scene})) is not None:
                 colours = comm.asarray(rgb)
+            elif "sh0" in scene and math.prod(scene["sh0"].shape[1:]) == 3:
+                colours = comm.asarray(to_numpy(scene["sh0"]).astype(np.float32, copy=False))
             else:
-                colours = scene["sh0"] if "sh0" in scene else comm.ones((count, 1, 3), "float32")
+                colours = comm.ones((count, 1, 3), "float32")
             rows = (
                 scene["means"],
                 with_three_scales(scene["log_scales"]),

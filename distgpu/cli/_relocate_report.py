@@ -45,7 +45,8 @@ def render(figures: Figures) -> Rendering:
     elif figures["grow_to"] is not None:
         yield f"Added no rows: the scene has at least {figures['grow_to']:,} already."
     yield "Time:    " + ", ".join(f"{name} {1e3 * s:,.1f} ms" for name, s in figures["seconds"].items())
-    omitted = f" (the format has no place for {', '.join(figures['omitted'])})" if figures["omitted"] else ""
+    names = Losses(figures["omitted"], {}).omissions()
+    omitted = f" (the format has no place for {names})" if names else ""
     yield f"Result:  {figures['output']}{omitted}"
     if figures["clamped"]:
         yield f"To fit the format, it {Losses([], figures['clamped'])}."

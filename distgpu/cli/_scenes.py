@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from distgpu import gaussians
 from distgpu.backends import to_numpy
 from distgpu.comm import Communicator
-from distgpu.gaussians import SH_COUNTS, Gaussians, any_in_row, read_scene_or_checkpoint
+from distgpu.gaussians import MAIN_FIELDS, SH_COUNTS, Gaussians, read_scene_or_checkpoint
 
 
 def load(comm: Communicator, path: str, origin: Any, turn: bool) -> tuple[Gaussians, str, Any]:
@@ -27,15 +28,10 @@ def degree_of(scene: Gaussians) -> int | None:
 
 
 def broken_rows(scene: Gaussians) -> NDArray[np.bool_]:
-    means, log_scales, quats = (to_numpy(scene[name]) for name in ("means", "log_scales", "quats"))
-    broken = any_in_row(~np.isfinite(means)) | any_in_row(~np.isfinite(quats))
-    return broken | any_in_row(~(log_scales < np.inf)) | np.isnan(_logits(scene))  # type: ignore[no-any-return]
+    return gaussians.broken_rows({field.name: to_numpy(scene[field.name]) for field in MAIN_FIELDS})
 
 
 def faint_rows(scene: Gaussians, opacity: float) -> NDArray[np.bool_]:
     """At or below `opacity`."""
-    return _logits(scene) <= np.float64(math.log(opacity / (1 - opacity)) if opacity else -math.inf)
-
-
-def _logits(scene: Gaussians) -> NDArray[Any]:
-    return to_numpy(scene["logit_opacities"]).reshape(-1)
+    logits: NDArray[Any] = to_numpy(scene["logit_opacities"]).reshape(-1)
+    return logits <= np.float64(math.log(opacity / (1 - opacity)) if opacity else -math.inf)

@@ -59,7 +59,7 @@ def test_compact_formats_are_sorted_unless_told_otherwise(comm, capsys, shared_p
     g.reduce_to(20, step=0, seed=5)
     for flags, options in [
         ("", {"sort": True}),
-        ("--no-sort --no-turn --format-version 3", {"turn": False, "version": 3}),
+        ("--force --no-sort --no-turn --format-version 3", {"turn": False, "version": 3}),
     ]:
         status, out, _ = call(comm, capsys, *f"convert b.ply out.spz --reduce-to 20 --seed 5 {flags}".split())
         assert status == 0 and "dropped 10 rows" in out and "it left out id." in out
@@ -95,13 +95,24 @@ def test_all_inputs_take_the_origin_of_the_first(comm, capsys):
     assert status == 2 and "out.ply has an origin, and a.ply has none" in err
 
 
+@pytest.mark.once
+def test_a_checkpoint_may_have_odd_names_and_colours(comm, capsys):
+    g = dg.Gaussians.load(comm, "b.ply")
+    g["\x1b[2J"], g["sh0"] = g["id"], comm.asarray(dg.to_numpy(g["sh0"]).astype("f2"))
+    g.save_checkpoint("b.ckpt")
+    assert "left out id, '\\x1b[2J'" in call(comm, capsys, "convert", "b.ckpt", "out.splat")[1]
+    assert figures(comm, capsys, "inspect", "b.ckpt", "--picture", "b.png")["picture"] == "b.png"
+    assert call(comm, capsys, "convert", "a.ply", "b.ckpt")[0] == 2
+
+
 MISTAKES = {
     "convert a.ply": "required: OUT",
     "convert a.ply absent.ply b.ply": "cannot read absent.ply",
+    "convert a.ply b.ply": "OUT is b.ply, which exists",
     "convert absent.ply out.ksplat": "not .ksplat",
     "convert absent.ply out.spz --format-version 2": "version 4 or 3",
     "convert a.ply out.ckpt --format-version 2": "does not apply",
-    "convert a.ply b.ply --box 9,9,9,10,10,10": "--box leaves no row",
+    "convert a.ply b.ply --box 9,9,9,10,10,10 --force": "--box leaves no row",
     "convert a.ply b.ply --box 1,0,0,0,1,1": "the least x, y and z and then the greatest",
     "convert a.ply b.ply --rotate 0,5,0,0": "must be 3 numbers",
     "convert a.ply b.ply --translate 0,nan,0": "must be 3 numbers",

@@ -146,7 +146,8 @@ def test_wild_values_are_clamped_and_told_and_broken_rows_vanish(comm, shared_pa
     whole["shN"][5], whole["shN"][6], whole["shN"][7] = 3e38, -np.inf, np.nan
     found, losses = saved(comm, shared_path / "a.sog", whole)
 
-    assert losses == (["id"], {"sh0": 1, "shN": 2, "the scales": 1, "the degree, to 3,": 8})
+    clamped = {"the base colours": 1, "shN": 2, "the scales": 1, "the NaNs and infinities": 5}
+    assert losses == (["shN above degree 3", "id"], clamped)
     assert all(np.isfinite(rows).all() for rows in load(comm, shared_path / "a.sog").values())
     assert (found["opacities"][:2] == 0).all()
     np.testing.assert_allclose(found["log_scales"][3], [32, -32, 0], atol=1e-3)

@@ -172,9 +172,10 @@ def test_the_other_formats_count_their_losses_too(comm, shared_path, name, omitt
         5,
         np.inf,
     )
+    fields["sh0"][7, 0, 1] = np.nan
     assert save(comm, shared_path / name, fields, sort=True) == (
         omitted,
-        clamped | {"the NaNs and infinities": 1},
+        clamped | {"the NaNs and infinities": 2},
     )
 
 

@@ -10,18 +10,17 @@ from numpy.typing import NDArray
 
 from distgpu.comm import Communicator, allgather_objects, collectively
 from distgpu.files import Part
+from distgpu.gaussians._files._broken import count_not_finite
 from distgpu.gaussians._files._compressed_read import CHUNK_ROWS, COLOUR, POSITION, SCALE, WORDS
 from distgpu.gaussians._files._fields import FLOAT32, Field
 from distgpu.gaussians._files._ply_header import Element, compose_header
-from distgpu.gaussians._files._quantised import NOT_FINITE, Visible, level_of, opacity_levels, rows_beyond
+from distgpu.gaussians._files._quantised import Visible, level_of, opacity_levels, rows_beyond
 from distgpu.gaussians._files._share import Encoded, Save, Share
 
 # As in SuperSplat and gsplat: one vanishing scale must not use up the levels of its whole chunk.
 LOG_SCALE_LIMIT = 20.0
 _POSITION_BITS = (11, 10, 11)
 _BOUNDS = [f"{end}_{axis}" for axes in (POSITION, SCALE, COLOUR) for end in ("min", "max") for axis in axes]
-# For each choice of the component left out: the three that are kept.
-_KEPT = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])
 
 
 def chunk_bounds(comm: Communicator, share: Share, layout: list[Field]) -> NDArray[np.float32]:
@@ -62,7 +61,7 @@ def encode_compressed(save: Save, bounds: NDArray[Any]) -> Encoded:
         yield len(header) + (first + shared) * chunk.record.itemsize, table.astype("<f4")
         for rows, arrays in share.pieces(layout):
             limits, visible = bounds[_chunk_of(share, rows)], Visible(arrays)
-            save.clamped[NOT_FINITE] += visible.broken
+            count_not_finite(arrays, visible.broken, save.clamped)
             save.clamped["the scales"] += rows_beyond(visible.log_scales, -LOG_SCALE_LIMIT, LOG_SCALE_LIMIT)
             yield vertex_start + rows.start * vertex.record.itemsize, _words(visible, limits)
             if rest:
@@ -101,10 +100,7 @@ def _words(rows: Visible, limits: NDArray[Any]) -> NDArray[Any]:
     low, high = limits.astype(np.float64).transpose(1, 0, 2)
     with np.errstate(invalid="ignore", divide="ignore"):  # Equal bounds, for which any level is right.
         t = (_values(rows) - low) / (high - low)
-    quats = rows.unit_quats()
-    left_out = np.abs(quats).argmax(axis=1)
-    quats *= np.sign(np.take_along_axis(quats, left_out[:, None], axis=1))
-    kept = np.take_along_axis(quats, _KEPT[left_out], axis=1) / np.sqrt(2.0) + 0.5
+    left_out, kept = rows.smallest_three()
     words = [
         _packed(t[:, :3], _POSITION_BITS),
         left_out.astype(np.uint32) << 30 | _packed(kept, (10, 10, 10)),

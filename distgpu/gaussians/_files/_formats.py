@@ -10,7 +10,7 @@ from distgpu._errors import BadValue
 from distgpu.comm import Communicator, collectively
 from distgpu.files import Source
 from distgpu.gaussians._files._compressed_write import chunk_bounds, encode_compressed
-from distgpu.gaussians._files._fields import Arrays, Field
+from distgpu.gaussians._files._fields import SH_COUNTS, Arrays, Field
 from distgpu.gaussians._files._glb_read import read_glb
 from distgpu.gaussians._files._glb_write import encode_glb
 from distgpu.gaussians._files._origin import Origin
@@ -19,7 +19,7 @@ from distgpu.gaussians._files._ply_write import encode_plain
 from distgpu.gaussians._files._share import Encoded, Save
 from distgpu.gaussians._files._smear import warn_of_smear
 from distgpu.gaussians._files._sog_read import read_sog
-from distgpu.gaussians._files._sog_write import encode_sog
+from distgpu.gaussians._files._sog_write import HIGHEST_DEGREE, encode_sog
 from distgpu.gaussians._files._splat import encode_splat, read_splat
 from distgpu.gaussians._files._spz import check_spz, encode_spz, read_spz
 
@@ -32,8 +32,8 @@ class Format(NamedTuple):
     whole: bool
     """Whether it holds any field, and not only the standard ones."""
 
-    lacks: tuple[str, ...] = ()
-    """Among those."""
+    degree: int = len(SH_COUNTS) - 1
+    """The highest of its colours."""
 
     versions: tuple[int, ...] = ()
     """That it can be written in, the usual one first."""
@@ -59,9 +59,9 @@ def _compressed(comm: Communicator, save: Save) -> Encoded:
 
 FORMATS = {
     ".compressed.ply": Format(read_ply, _compressed, False, keeps_origin=True, quiet=True),
-    ".splat": Format(read_splat, encode_splat, False, ("shN",), quiet=True),
+    ".splat": Format(read_splat, encode_splat, False, degree=0, quiet=True),
     ".spz": Format(read_spz, encode_spz, False, versions=(4, 3), axis="x", check=check_spz),
-    ".sog": Format(read_sog, encode_sog, False, versions=(2,)),
+    ".sog": Format(read_sog, encode_sog, False, HIGHEST_DEGREE, versions=(2,)),
     ".glb": Format(read_glb, encode_glb, True, axis="z", keeps_origin=True),
     ".ply": Format(read_ply, encode_plain, True, keeps_origin=True),
 }

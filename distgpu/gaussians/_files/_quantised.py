@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from distgpu.gaussians._files._broken import broken_rows
 from distgpu.gaussians._files._fields import MAIN_FIELDS, Arrays
 from distgpu.gaussians._files._rgb import RGB, rgb_colours
 
 SH_DEGREE_0 = 0.28209479177387814
-NOT_FINITE = "the NaNs and infinities"
+# For each choice of the component left out: the three that are kept.
+_KEPT = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])
 
 
 def rows_beyond(values: NDArray[Any], low: float, high: float) -> int:
@@ -72,14 +74,27 @@ class Visible:
         self.means, self.log_scales, self._quats, self.logits = wide
         as_rgb = RGB[0] in rows
         self.colours = rgb_colours(rows) if as_rgb else np.where(np.isnan(sh0), 0, sh0) * SH_DEGREE_0 + 0.5
-        sound = np.isfinite(self.means).all(axis=1) & np.isfinite(self._quats).all(axis=1)
-        broken = ~(sound & (self.log_scales < np.inf).all(axis=1)) | np.isnan(self.logits)
+        self.broken = broken = broken_rows(rows)
         self.means[broken] = self.log_scales[broken] = self.colours[broken] = np.nan
         self._quats[broken], self.logits[broken] = 0, -np.inf
-        self.broken = int(np.count_nonzero(broken))
+
+    def smallest_three(self) -> tuple[NDArray[Any], NDArray[np.float64]]:
+        """Which component of each rotation is the largest, and the other three as fractions from 0 to 1."""
+        quats = self.unit_quats()
+        left_out = np.abs(quats).argmax(axis=1)
+        signs = np.sign(np.take_along_axis(quats, left_out[:, None], axis=1))
+        return left_out, np.take_along_axis(quats, _KEPT[left_out], axis=1) * signs / np.sqrt(2.0) + 0.5
 
     def unit_quats(self) -> NDArray[np.float64]:
-        w, x, y, z = self._quats.T
-        length = np.sqrt(w * w + x * x + y * y + z * z)[:, None]
-        identity = np.tile([1.0, 0, 0, 0], (len(length), 1))
-        return np.divide(self._quats, length, out=identity, where=length > 0)  # type: ignore[no-any-return]
+        return normalised(self._quats)
+
+
+def normalised(quats: NDArray[Any]) -> NDArray[np.float64]:
+    """The identity for zeros."""
+    columns = quats.T.astype(np.float64, order="C")
+    w, x, y, z = columns
+    length = np.sqrt(w * w + x * x + y * y + z * z)
+    columns[:, length == 0] = [[1], [0], [0], [0]]
+    length[length == 0] = 1
+    columns /= length
+    return columns.T

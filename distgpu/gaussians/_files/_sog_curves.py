@@ -27,4 +27,5 @@ def curve(device: Device, which: int, values: NDArray[Any]) -> NDArray[np.float6
 
 def odd_curve(device: Device, which: int, values: NDArray[Any]) -> NDArray[np.float64]:
     """LOG1P warps the means, and EXPM1 brings them back."""
-    return np.copysign(curve(device, which, np.abs(values)), values)
+    signed: NDArray[np.float64] = np.copysign(curve(device, which, np.abs(values)), values)
+    return signed

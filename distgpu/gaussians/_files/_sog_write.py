@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from distgpu._errors import BadValue
 from distgpu.comm import Communicator, broadcast_object, collectively, device_of, even_share
+from distgpu.gaussians._files._broken import count_not_finite
 from distgpu.gaussians._files._codebook import Codebook, fit_codebook
 from distgpu.gaussians._files._fields import SH_COUNTS, Arrays
 from distgpu.gaussians._files._palette import VALUE_LIMIT, fit_palette, padded_width
 from distgpu.gaussians._files._pieces import pieces
-from distgpu.gaussians._files._quantised import Visible, level_of, opacity_levels, sh0_of
+from distgpu.gaussians._files._quantised import Visible, level_of, opacity_levels, rows_beyond, sh0_of
 from distgpu.gaussians._files._share import FETCH_BYTES, Encoded, Save
 from distgpu.gaussians._files._sog_curves import LOG1P, odd_curve
 from distgpu.gaussians._files._sog_members import zipped
@@ -24,9 +25,7 @@ from distgpu.gaussians._files._webp import encode_webp
 
 # Values are fitted as int16, with these many steps to 1. So they reach 32, and those of `shN` 8.
 _STEPS, _SH_STEPS, _LIMIT = 1024, 512, 32767
-_HIGHEST_DEGREE = 3
-# For each choice of the component left out: the three that are kept.
-_KEPT = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])
+HIGHEST_DEGREE = 3
 
 
 def encode_sog(comm: Communicator, save: Save) -> Encoded:
@@ -37,7 +36,7 @@ def encode_sog(comm: Communicator, save: Save) -> Encoded:
                 f"save: SOG holds at most {ROW_LIMIT:,} rows, not {total:,}; cut the scene into tiles"
             )
         held = save.layout[-1 - len(save.extra)]
-        count = min(held.shape[0], SH_COUNTS[_HIGHEST_DEGREE]) if held.name == "shN" and total else 0
+        count = min(held.shape[0], SH_COUNTS[HIGHEST_DEGREE]) if held.name == "shN" and total else 0
         rows = _in_integers(save, count)
     meta: dict[str, Any] = {"version": 2, "asset": {"generator": "distgpu"}, "count": total}
     meta["means"], images = _means(comm, rows.pop("means"))
@@ -81,33 +80,27 @@ def _in_integers(save: Save, count: int) -> Arrays:
         with np.errstate(over="ignore", invalid="ignore"):
             scaled = np.rint(values * unit)
         scaled[np.isnan(scaled)] = 0
-        if (beyond := np.abs(scaled) > limit).any():
-            save.clamped[what] += int(np.count_nonzero(beyond.any(axis=1)))
+        save.clamped[what] += rows_beyond(scaled, -limit, limit)
         return scaled.clip(-limit, limit)  # type: ignore[no-any-return]
 
     for rows, arrays in save.share.pieces(save.layout):
         place, visible = slice(rows.start - mine.start, rows.stop - mine.start), Visible(arrays)
+        count_not_finite(arrays, visible.broken, save.clamped)
         out["means"][place] = visible.means
         # Nobody sees the difference between so thin an axis and none, so that is not told.
         out["scales"][place] = steps(
             np.fmax(visible.log_scales, -_LIMIT / _STEPS), "the scales", _STEPS, _LIMIT
         )
-        out["quats"][place] = _smallest_three(visible.unit_quats())
+        left_out, others = visible.smallest_three()
+        out["quats"][place] = np.column_stack([level_of(others, 8), 252 + left_out])
         out["opacities"][place] = opacity_levels(visible.logits)
-        out["sh0"][place] = steps(sh0_of(visible.colours.clip(-99, 99))[:, 0], "sh0", _STEPS, _LIMIT)
+        out["sh0"][place] = steps(
+            sh0_of(visible.colours.clip(-99, 99))[:, 0], "the base colours", _STEPS, _LIMIT
+        )
         if count:
             kept = arrays["shN"][:, :count].reshape(len(rows), -1)
             out["shN"][place, : 3 * count] = steps(kept, "shN", _SH_STEPS, VALUE_LIMIT)
-            if arrays["shN"].shape[1] > count:
-                save.clamped[f"the degree, to {_HIGHEST_DEGREE},"] += len(rows)
     return out
-
-
-def _smallest_three(quats: NDArray[Any]) -> NDArray[Any]:
-    left_out = np.abs(quats).argmax(axis=1)
-    signs = np.sign(np.take_along_axis(quats, left_out[:, None], axis=1))
-    kept = np.take_along_axis(quats, _KEPT[left_out], axis=1) * signs
-    return np.column_stack([level_of(kept / np.sqrt(2.0) + 0.5, 8), 252 + left_out])
 
 
 def _means(comm: Communicator, means: NDArray[Any]) -> tuple[dict[str, Any], Arrays]:

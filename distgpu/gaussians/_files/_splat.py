@@ -10,12 +10,12 @@ from distgpu._errors import BadValue
 from distgpu.backends import Device
 from distgpu.comm import Communicator, collectively, device_of, even_share
 from distgpu.files import Part, Source
+from distgpu.gaussians._files._broken import count_not_finite
 from distgpu.gaussians._files._exp_log import exp_or_log
 from distgpu.gaussians._files._fields import MAIN_FIELDS, SH0, Arrays, Field, allocate, sh_rest
 from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._pieces import read_records
 from distgpu.gaussians._files._quantised import (
-    NOT_FINITE,
     Visible,
     level_of,
     logit_of,
@@ -58,7 +58,7 @@ def encode_splat(comm: Communicator, save: Save) -> Encoded:
 def _parts(device: Device, save: Save) -> Iterator[Part]:
     for rows, arrays in save.share.pieces([field for field in save.layout if field.name != "shN"]):
         visible, records = Visible(arrays), np.empty(len(rows), _ROW)
-        save.clamped[NOT_FINITE] += visible.broken
+        count_not_finite(arrays, visible.broken, save.clamped)
         save.clamped["the base colours"] += rows_beyond(visible.colours, -1 / 255, 1 + 1 / 255)
         records["mean"] = np.nan_to_num(visible.means)
         records["scale"] = np.nan_to_num(exp_or_log(device, visible.log_scales, to_log=False))

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from distgpu._errors import BadValue, warn
 from distgpu.comm import Communicator, collectively, even_share
 from distgpu.files import Source
+from distgpu.gaussians._files._broken import any_in_row
 from distgpu.gaussians._files._fields import MAIN_FIELDS, SH0, SH_COUNTS, Arrays, Field, allocate, sh_rest
 from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._pieces import pieces
@@ -26,7 +27,7 @@ from distgpu.gaussians._files._spz_container import (
     compress,
     import_zstandard,
 )
-from distgpu.gaussians._files._viewable import any_in_row, viewable
+from distgpu.gaussians._files._viewable import viewable
 
 # How Brush and splat-transform mark an antialiased scene in a PLY file.
 _ANTIALIASED_COMMENT = "comment SplatRenderMode: mip"

@@ -8,7 +8,6 @@ import warnings
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 # The largest square that Pillow opens by default, with a side that 4 divides.
 SIDE_LIMIT = 13376
@@ -41,6 +40,8 @@ def webp_size(data: bytes) -> tuple[int, int]:
 
 def decode_webp(data: bytes, pixels: range) -> NDArray[np.uint8]:
     """Some pixels of an image whose `webp_size` the caller has accepted. Raises ValueError."""
+    from PIL import Image  # Slow to import.
+
     try:
         # Pillow warns from half its limit on, of what the caller has checked against the rows.
         quiet = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
@@ -55,6 +56,8 @@ def decode_webp(data: bytes, pixels: range) -> NDArray[np.uint8]:
 
 def encode_webp(pixels: NDArray[np.uint8], width: int) -> bytes:
     """From rows of three or four bytes. The last line is filled up with the last pixel."""
+    from PIL import Image
+
     count, channels = pixels.shape
     lines = np.empty((max(1, -(-count // width)) * width, channels), np.uint8)
     lines[:count], lines[count:] = pixels, pixels[-1] if count else 0

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distgpu._errors import as_path, warn
-from distgpu.backends import on_host
+from distgpu.backends import Buffer, on_host
 from distgpu.comm import Communicator, allgather_objects, broadcast_object, collectively
 from distgpu.files import check_writable, shared_file
-from distgpu.gaussians._files._fields import Field
+from distgpu.gaussians._files._fields import SH_COUNTS, Field
 from distgpu.gaussians._files._flat import with_three_scales
-from distgpu.gaussians._files._formats import output_format, output_version
+from distgpu.gaussians._files._formats import Format, output_format, output_version
 from distgpu.gaussians._files._layout import extra_layout, standard_layout
 from distgpu.gaussians._files._morton import in_morton_order
 from distgpu.gaussians._files._origin import Origin
@@ -35,8 +35,12 @@ class Losses(NamedTuple):
     omitted: list[str]
     clamped: dict[str, int]
 
+    def omissions(self) -> str:
+        """A name from a file must not steer the terminal."""
+        return ", ".join(name if name.isprintable() else ascii(name) for name in self.omitted)
+
     def __str__(self) -> str:
-        clauses = [f"left out {', '.join(self.omitted)}"] if self.omitted else []
+        clauses = [f"left out {self.omissions()}"] if self.omitted else []
         counts = [f"{what} of {n:,} row{'s' * (n > 1)}" for what, n in self.clamped.items()]
         return "; ".join(clauses + [f"clamped {', '.join(counts)}"] * bool(counts))
 
@@ -69,7 +73,7 @@ def write_scene(
         standard = standard_layout(buffers)
         extra = extra_layout(buffers, origin) if kind.whole else rgb_layout(buffers)
         facts["fields"] = ", ".join(f"{f.name} {f.dtype.name}{list(f.shape)}" for f in standard + extra)
-        omitted = omitted_fields(path, fields)
+        omitted = _omitted(kind, buffers, standard + extra, origin)
     if sort:
         buffers = in_morton_order(comm, {field.name: buffers[field.name] for field in standard + extra})
     share = share_of(comm, buffers, kind.axis if turn else None)
@@ -83,7 +87,6 @@ def write_scene(
             file.write(0, encoded.header)
         for offset, data in encoded.parts:
             file.write(offset, data)
-    omitted += ["the origin"] * (any(origin.point()) and not kind.keeps_origin)
     omissions, counts = zip(*allgather_objects(comm, (omitted, save.clamped)), strict=True)
     clamped = sum(counts, Counter[str]())
     return Losses(omissions[0], {what: int(clamped[what]) for what in sorted(clamped)})
@@ -120,13 +123,13 @@ def is_compact(path: str) -> bool:
     return not output_format(path).whole
 
 
-def omitted_fields(path: str, fields: Mapping[str, Any]) -> list[str]:
-    """The fields with values for which the format of `path` has no place."""
-    kind, buffers = output_format(path), field_buffers(fields)
-    layout = standard_layout(buffers) + rgb_layout(buffers)
-    kept = {field.name for field in layout} - set(kind.lacks)
-    held = (name for name, buffer in buffers.items() if 0 not in buffer.shape[1:])
-    return [] if kind.whole else [name for name in held if name not in kept]
+def _omitted(kind: Format, buffers: Mapping[str, Buffer], layout: list[Field], origin: Origin) -> list[str]:
+    """What the scene has, and the format has no place for."""
+    shapes = {field.name: field.shape for field in layout}
+    omitted = [name for name, buffer in buffers.items() if name not in shapes and 0 not in buffer.shape[1:]]
+    if "shN" in shapes and shapes["shN"][0] > SH_COUNTS[kind.degree]:
+        omitted.insert(0, f"shN above degree {kind.degree}" if kind.degree else "shN")
+    return omitted + ["the origin"] * (any(origin.point()) and not kind.keeps_origin)
 
 
 def base_colours(fields: Mapping[str, Any]) -> NDArray[np.float32] | None:
