@@ -3,4 +3,4 @@
 from distgpu.gaussians._files._checkpoint import read_checkpoint, write_checkpoint
 from distgpu.gaussians._files._origin import Origin, as_point
 from distgpu.gaussians._files._read import read_scene
-from distgpu.gaussians._files._write import Losses, base_colours, check_output, warn_of_losses, write_scene
+from distgpu.gaussians._files._write import Losses, base_colours, check_output, write_scene
