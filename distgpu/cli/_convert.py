@@ -125,7 +125,7 @@ def _check_files(comm: Communicator, args: argparse.Namespace, as_checkpoint: bo
         check_output(comm, args.output, args.format_version)
     with collectively(comm, "convert"):
         # In `convert *.ply`, the last input stands where OUT should.
-        if comm.rank == 0 and not args.force and os.path.exists(args.output):
+        if not args.force and os.path.exists(args.output):
             raise BadValue(f"OUT is {args.output}, which exists: name a new file, or replace it with --force")
 
 

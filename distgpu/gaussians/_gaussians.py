@@ -154,7 +154,7 @@ class Gaussians:
         `turn` is as for `load`, and `version` is the format's: 4 or 3 for SPZ. With SPZ, SOG and GLB, a
         warning tells which fields the file has no place for, and which values were clamped.
         """
-        _files.warn_of_losses(self.comm, path, self._save(path, sort=sort, turn=turn, version=version))
+        self._save(path, sort=sort, turn=turn, version=version, tell=True)
 
     def _save(self, path: Path, **options: Any) -> _files.Losses:
         return _files.write_scene(self.comm, path, self._arrays, self._origin, **options)

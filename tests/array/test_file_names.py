@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.mpi, pytest.mark.once, pytest.mark.filterwarnings("err
 SAVES = {
     "array": ("npy format", ".npy", [".h5", ".NPZ", ".vtk", ".npy.gz", ".ply"]),
     "fields": ("HDF5", ".h5", [".npy", ".vti", ".xdmf"]),
-    "scene": ("PLY", ".PLY", [".html", ".obj", ".npy"]),
+    "scene": ("PLY", ".PLY", [".html", ".gltf", ".npy"]),
     "checkpoint": ("checkpoint", ".ckpt", [".ply", ".splat", ".spz", ".pt"]),
     "items": ("ciphertexts", ".ct", [".npz"]),
     "list": ("compressed list", ".list", [".zip"]),

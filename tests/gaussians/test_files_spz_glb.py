@@ -180,6 +180,15 @@ def test_the_other_formats_count_their_losses_too(comm, shared_path, name, omitt
 
 
 @pytest.mark.once
+def test_a_warning_of_losses_that_is_made_an_error_keeps_the_old_file(comm, shared_path):
+    g = dg.Gaussians(comm, **on_device(comm, uneven_share(comm, scene(3) | {"id": np.arange(3)})))
+    path = put(comm, shared_path / "a.spz", b"old")
+    with pytest.raises(UserWarning, match="left out id"):
+        g.save(path, version=3)
+    assert path.read_bytes() == b"old"
+
+
+@pytest.mark.once
 def test_an_antialiased_scene_stays_so_through_ply(comm, zstd, shared_path):
     path = put(comm, shared_path / "a.spz", samples.spz_bytes(samples.spz_arrays(0, 1, 3), 1, 3, flags=1))
     write_scene(comm, shared_path / "a.ply", *read_scene(comm, path))

@@ -122,7 +122,7 @@ def test_what_would_not_load_back_is_refused(comm, shared_path, extra, message):
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("name", ["meta.json", "a.ply.gz", "a.GLTF"])
+@pytest.mark.parametrize("name", ["meta.json", "a.ply.gz", "a.KSPLAT"])
 def test_the_name_of_another_format_is_refused(comm, shared_path, name):
     with pytest.raises(ValueError, match=r"saved as .*, \.ply, not"):
         write_scene(comm, shared_path / name, fields_of(scene_columns(2)))

@@ -65,7 +65,7 @@ FORMATS = {
     ".glb": Format(read_glb, encode_glb, True, axis="z", keeps_origin=True),
     ".ply": Format(read_ply, encode_plain, True, keeps_origin=True),
 }
-_UNWRITTEN = (".ksplat", ".gz", ".zip", ".gltf", "meta.json")
+_UNWRITTEN = (".ksplat", ".gz", ".zip", "meta.json")
 
 
 def output_format(path: str) -> Format:

@@ -54,11 +54,12 @@ def write_scene(
     sort: bool = False,
     turn: bool = True,
     version: int | None = None,
+    tell: bool = False,
 ) -> Losses:
     """Save every rank's rows in the format that the name tells. Collective. The arrays may lie anywhere.
 
     Rows go in rank order, or with `sort` in Morton order. With the `origin` of a load, the file gets its
-    comments and its order of properties.
+    comments and its order of properties. With `tell`, losses are warned of too.
     """
     with collectively(comm, "save", sort=bool(sort), turn=bool(turn)) as facts:
         facts["path"] = path = as_path(path)
@@ -83,20 +84,18 @@ def write_scene(
     save = Save(path, share, standard + extra, extra, origin, bool(sort), version, Counter())
     encoded = kind.encode(comm, save)
     with shared_file(comm, path, encoded.size) as file:
-        if comm.rank == 0:
-            file.write(0, encoded.header)
-        for offset, data in encoded.parts:
-            file.write(offset, data)
-    omissions, counts = zip(*allgather_objects(comm, (omitted, save.clamped)), strict=True)
-    clamped = sum(counts, Counter[str]())
-    return Losses(omissions[0], {what: int(clamped[what]) for what in sorted(clamped)})
-
-
-def warn_of_losses(comm: Communicator, path: str | os.PathLike[str], losses: Losses) -> None:
-    """Collective."""
-    if str(losses) and not output_format(path := as_path(path)).quiet:
         with collectively(comm, "save"):
+            if comm.rank == 0:
+                file.write(0, encoded.header)
+            for offset, data in encoded.parts:
+                file.write(offset, data)
+        omissions, counts = zip(*allgather_objects(comm, (omitted, save.clamped)), strict=True)
+        clamped = sum(counts, Counter[str]())
+        losses = Losses(omissions[0], {what: int(clamped[what]) for what in sorted(clamped)})
+        # Before the old file goes, since a program may have made warnings errors.
+        if tell and str(losses) and not kind.quiet:
             warn(f"{path}: {losses}")
+    return losses
 
 
 def _warn_of_glare(comm: Communicator, path: str, share: Share, rgb: list[Field]) -> None:
