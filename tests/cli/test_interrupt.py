@@ -67,5 +67,5 @@ def test_ctrl_c_on_one_rank_ends_the_job(mpiexec, tmp_path):
 
 
 def test_an_error_that_one_rank_alone_meets_ends_the_job(mpiexec, tmp_path):
-    job = relocate_after(mpiexec, tmp_path, "dg.Gaussians.save = lambda g, *_, **__: g['absent']")
+    job = relocate_after(mpiexec, tmp_path, "dg.Gaussians._save = lambda g, *_, **__: g['absent']")
     assert job.returncode == 2 and "no field 'absent'" in job.stderr
