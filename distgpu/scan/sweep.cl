@@ -37,13 +37,19 @@ __kernel void dg_sweep(DG_INPUTS(DG_INPUT) DG_OUTPUTS(DG_OUTPUT) uint64_t carry,
             items[i] = dg_read(element);
         }
     }
+    /* A right half that lies past the end is left out, since the identity serves only on the left. */
     for (int size = 1; size < DG_ITEMS; size *= 2) {
-        for (int i = 2 * size - 1; i < DG_ITEMS; i += 2 * size) items[i] = dg_combine(items[i - size], items[i]);
+        for (int i = 2 * size - 1; i < DG_ITEMS; i += 2 * size) {
+            items[i] = i + 1 - size < count ? dg_combine(items[i - size], items[i]) : items[i - size];
+        }
     }
     nodes[thread] = items[DG_ITEMS - 1];
     for (int size = 1; size < parts; size *= 2) {
         barrier(CLK_LOCAL_MEM_FENCE);
-        if ((part + 1) % (2 * size) == 0) nodes[thread] = dg_combine(nodes[thread - size * columns], nodes[thread]);
+        if ((part + 1) % (2 * size) == 0) {
+            const dg_partial left = nodes[thread - size * columns];
+            nodes[thread] = first - (size - 1) * DG_ITEMS < length ? dg_combine(left, nodes[thread]) : left;
+        }
     }
     const bool ends_line = part == parts - 1, in_array = row < outer && column < inner;
     if (flags & DG_TOTALS) {
