@@ -19,7 +19,7 @@ from tests.faults.operations import OPERATIONS
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 SLOW = ("save", "load", "gather", "Halo", "distribute", "flattened", "grow", "relocate", "migrate", "long")
-SLOW += ("Series", "choice", "index arrays")
+SLOW += ("Series", "choice", "index arrays", "from_points", "Gaussians.sort")
 
 
 def others(comm):
@@ -67,6 +67,8 @@ def census(comm):
             comm.barrier()
             if not comm.mpi.allreduce(len(pending)):
                 break
+    # Python's cache of methods keeps up to 4,096 of the names that NumPy makes for its look-ups.
+    (sys._clear_internal_caches if sys.version_info >= (3, 13) else sys._clear_type_cache)()
     found = {
         "MPI requests": handles_in_use(idle_request, 20_000),
         "MPI communicators": handles_in_use(MPI.COMM_SELF.Dup, 4096),

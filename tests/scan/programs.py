@@ -55,7 +55,7 @@ def programs():
         tile = _single_pass.program(operator, lines, block, totals)
         sweep = _sweeps.program(operator)
         yield Program(
-            operator.name.replace("/", "_"),
+            f"scan_of_width_{block.tile.width}",
             lambda dialect, tile=tile, sweep=sweep: (tile if dialect == "cu" else sweep).source(dialect),
         )
     yield recipe_kernel(operator_for("prod", np.dtype("c16")))._program(1)
