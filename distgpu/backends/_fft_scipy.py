@@ -72,7 +72,7 @@ class Transform(LocalTransform):
         self._room_bytes = max(one.room.shape[0] * one.room.strides[0] for one in self._passes)
         self.work_bytes = self._threads * self._room_bytes
         # Making an array takes as long as a small transform, and a time loop passes the same addresses.
-        self._array = functools.lru_cache(16)(lambda model, address: host_array(placed(model, address)))
+        self._array = functools.lru_cache(8)(lambda model, address: host_array(placed(model, address)))
 
     def __call__(self, stream: Stream, target: int, source: int, work: int) -> None:
         out, x = self._array(self._job.target, target), self._array(self._job.source, source)

@@ -100,8 +100,9 @@ def test_ten_thousand_mixed_operations_leak_nothing(comm, shared_path):
     # More than two ranks may have to take turns on the cores, which is slow. So is SYCL's CPU device.
     count = 600 if comm.size > 2 else 2_500 if comm.backend == "sycl" else 10_000
     order = np.random.default_rng(0).choice(list(calls), count, p=weights / weights.sum())
-    for call in [*calls.values()] * 3:
-        call()
+    # Small caches by address fill only once the calls are mixed.
+    for name in [*calls] * 3 + list(order[: count // 10]):
+        calls[name]()
     before = census(comm)
     for name in order:
         calls[name]()
