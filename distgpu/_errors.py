@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import sys
 import warnings
 from collections.abc import Iterator
@@ -74,6 +75,19 @@ def also(ours: type[Error], other: type[Exception]) -> type[Error]:
 
 def _remade(ours: Any, other: Any, *arguments: object) -> Error:
     return also(ours, other)(*arguments)
+
+
+def import_extra(module: str, need: str, cure: str) -> Any:
+    """A module that rests on an optional package."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise also(Error, ImportError)(f"{need} ({error}): {cure}") from None
+
+
+def shown(name: str) -> str:
+    """A name from a file must not steer the terminal."""
+    return name if name.isprintable() else ascii(name)
 
 
 def warn(message: str) -> None:

@@ -14,7 +14,7 @@ from distgpu.array._create import (
     zeros_like,
 )
 from distgpu.array._dispatch import NUMPY_FUNCTIONS
-from distgpu.array._dist_array import DistArray, allocate
+from distgpu.array._dist_array import DistArray, allocate, communicator_of
 from distgpu.array._flatten import block_sizes, flat_cuts, lies_flat, regroup
 from distgpu.array._hdf5_read import is_hdf5
 from distgpu.array._keywords import least_surface, make_layout, per_side

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -405,3 +405,11 @@ class DistArray(Operators):
             return whole.library.see(whole.owner, key)
         key.append(whole.address & 15)
         return whole.address
+
+
+def communicator_of(operands: Sequence[Any]) -> Communicator | None:
+    """That of the first DistArray."""
+    for x in operands:
+        if isinstance(x, DistArray):
+            return x.comm
+    return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from distgpu._errors import Error, also
+from distgpu._errors import import_extra
 
 VERSION = 1
 
@@ -18,9 +18,4 @@ BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 
 
 def import_h5py() -> Any:
-    try:
-        import h5py
-    except ImportError as error:
-        cure = "pip install 'distgpu[hdf5]'"
-        raise also(Error, ImportError)(f"HDF5 files need h5py ({error}): {cure}") from None
-    return h5py
+    return import_extra("h5py", "HDF5 files need h5py", "pip install 'distgpu[hdf5]'")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from distgpu._errors import BadType, BadValue, Error, Unpicklable, named
-from distgpu.array._dist_array import DistArray
+from distgpu.array._dist_array import DistArray, communicator_of
 from distgpu.array._move_steps import REDISTRIBUTE
 from distgpu.array._operands import check_together
 from distgpu.comm import collective, collectively, peers_of
@@ -25,7 +25,7 @@ class Redistribution(Unpicklable):
 
     @collective
     def __init__(self, a: DistArray, b: DistArray) -> None:
-        comm = next((x.comm for x in (a, b) if isinstance(x, DistArray)), None)
+        comm = communicator_of((a, b))
         if comm is None:
             raise BadType("Redistribution takes two DistArrays: one with each layout")
         with collectively(comm, "Redistribution") as facts, named("Redistribution"):

@@ -21,7 +21,16 @@ from distgpu.array._layout import Layout
 from distgpu.array._operands import check_together
 from distgpu.array._out import check_distributed_out, new_out
 from distgpu.array._reduce_plan import Reduction, loaded, of_nothing
-from distgpu.backends import Buffer, DType, Shape, check_out, number_kind, refuse_gradients, view_in_place
+from distgpu.backends import (
+    Buffer,
+    DType,
+    Shape,
+    check_one_device,
+    check_out,
+    number_kind,
+    refuse_gradients,
+    view_in_place,
+)
 from distgpu.kernel import STATISTICS, Operator, operator_for, statistic_for, supported
 from distgpu.plan import Call, Prepared, Rearrange, Step, model_of, scratch
 
@@ -56,8 +65,8 @@ def _check_alike(a: Any, b: Any, blocks: list[Buffer]) -> None:
             raise BadValue(f"the arrays are cut into {a.cuts} and {b.cuts}: make one like= the other")
     elif blocks[0].shape != blocks[-1].shape:
         raise BadValue(f"the arrays have the shapes {blocks[0].shape} and {blocks[-1].shape}")
-    elif blocks[0].device is not blocks[-1].device:
-        raise BadType(f"the arrays lie on {blocks[0].device} and {blocks[-1].device}")
+    else:
+        check_one_device(blocks)
 
 
 def _axes(given: Sequence[Any], ndim: int) -> tuple[int, ...]:

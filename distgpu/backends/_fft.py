@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from distgpu._errors import Error, also
+from distgpu._errors import import_extra
 from distgpu.backends._buffer import Buffer
 from distgpu.backends._device import Stream
 from distgpu.backends._dtypes import DType, Shape
@@ -69,10 +68,8 @@ class LocalTransform(ABC):
 def local_transforms(backend: str) -> Callable[[Fourier, dict[Any, Any]], LocalTransform]:
     """Transforms that are made with one dict keep what they can share there, and must not run at once."""
     module, library, cure = _LIBRARIES[backend]
-    try:
-        return importlib.import_module(f"distgpu.backends.{module}").Transform  # type: ignore[no-any-return]
-    except ImportError as error:
-        raise also(Error, ImportError)(f"FFTs on {backend} need {library} ({error}): {cure}") from None
+    found = import_extra(f"distgpu.backends.{module}", f"FFTs on {backend} need {library}", cure)
+    return found.Transform  # type: ignore[no-any-return]
 
 
 def placed(model: Buffer, address: int) -> Buffer:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import distgpu
-from distgpu._errors import BadValue, FormatError
+from distgpu._errors import BadValue, FormatError, shown
 from distgpu.array import StoredArray, array_names, is_hdf5, is_npy, lengths, open_array
 from distgpu.backends import HOST, host_array, number_kind, view
 from distgpu.cli._arguments import check_picture, origin_point, real
@@ -138,7 +138,7 @@ def _summary(comm: Communicator, array: StoredArray) -> tuple[list[Any], int]:
 def _render_scene(figures: Figures) -> Rendering:
     degree = "" if figures["degree"] is None else f" of degree {figures['degree']}"
     yield f"{figures['input']}: {counted(figures['count'], 'Gaussian')}{degree} ({figures['format']})\n"
-    fields = [(_shown(name), x["dtype"], _shape(x["shape"])) for name, x in figures["fields"].items()]
+    fields = [(shown(name), x["dtype"], _shape(x["shape"])) for name, x in figures["fields"].items()]
     yield table(["field", "dtype", "each row"], fields)
     yield ""
     if figures["bounds"]:
@@ -158,7 +158,7 @@ def _render_arrays(figures: Figures) -> Rendering:
     yield f"{figures['input']}: {counted(len(figures['arrays']), 'array')} ({figures['format']})\n"
     rows = [
         (
-            _shown(each["name"] or os.path.basename(figures["input"])),
+            shown(each["name"] or os.path.basename(figures["input"])),
             _shape(each["shape"]),
             each["dtype"],
             *(f"{end:.7g}" if type(end) is float else end for end in each["bounds"] or "--"),
@@ -167,13 +167,8 @@ def _render_arrays(figures: Figures) -> Rendering:
         for each in figures["arrays"]
     ]
     yield table(["array", "shape", "dtype", "least", "greatest", "not finite"], rows)
-    yield from (f"Skipped: {_shown(reason)}" for reason in figures["skipped"])
+    yield from (f"Skipped: {shown(reason)}" for reason in figures["skipped"])
 
 
 def _shape(shape: tuple[int, ...]) -> str:
     return " x ".join(f"{length:,}" for length in shape) or "1"
-
-
-def _shown(name: str) -> str:
-    """A name from a file must not steer the terminal."""
-    return name if name.isprintable() else ascii(name)

@@ -3,7 +3,7 @@
 from distgpu.gaussians._files._broken import any_in_row, broken_rows
 from distgpu.gaussians._files._fields import MAIN_FIELDS, SH0, SH_COUNTS, USUAL_ORDER, sh_rest
 from distgpu.gaussians._files._flat import with_three_scales
-from distgpu.gaussians._files._origin import Origin, as_point
+from distgpu.gaussians._files._origin import Origin
 from distgpu.gaussians._files._read import read_scene_or_checkpoint
 from distgpu.gaussians._files._sog_members import scene_file
 from distgpu.gaussians._files._write import Losses, base_colours, check_output, is_compact

@@ -1,4 +1,4 @@
-"""Rows that move between ranks: index halos, migration and sorting."""
+"""Rows that move between ranks: index and particle halos, migration and sorting."""
 
 from distgpu.rows._balanced_cuts import balanced_cuts
 from distgpu.rows._buckets import running_sum

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from distgpu._arguments import as_flag, integer
 from distgpu._errors import BadType, BadValue, named
-from distgpu.array import NUMPY_FUNCTIONS, DistArray
+from distgpu.array import NUMPY_FUNCTIONS, DistArray, communicator_of
 from distgpu.array import max as greatest
 from distgpu.array import min as least
 from distgpu.backends import (
@@ -30,7 +30,7 @@ from distgpu.comm import collective, collectively
 from distgpu.kernel import Kernel, Program, skeleton
 from distgpu.plan import Launch, Plan, Zero, fixed, scratch, table
 from distgpu.rows._indices import INDEX
-from distgpu.rows._operands import check_distributed, check_real, communicator_of
+from distgpu.rows._operands import check_distributed, check_real
 
 Array = NDArray[Any]
 

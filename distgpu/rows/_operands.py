@@ -11,10 +11,6 @@ from distgpu.backends import DType, number_kind
 from distgpu.comm import Communicator
 
 
-def communicator_of(arrays: Sequence[Any]) -> Communicator | None:
-    return next((a.comm for a in arrays if isinstance(a, DistArray)), None)
-
-
 def check_distributed(comm: Communicator, arrays: Sequence[Any]) -> None:
     for a in arrays:
         if not isinstance(a, DistArray):

@@ -9,11 +9,11 @@ import numpy as np
 
 from distgpu._arguments import as_axis, as_flag
 from distgpu._errors import BadType, BadValue, named
-from distgpu.array import NUMPY_FUNCTIONS, DistArray, bare_layout
+from distgpu.array import NUMPY_FUNCTIONS, DistArray, bare_layout, communicator_of
 from distgpu.backends import Buffer, check_one_device, ordered, refuse_gradients, view
 from distgpu.comm import Communicator, collective, collectively, peers_of
 from distgpu.plan import refuse
-from distgpu.rows._operands import check_distributed, check_real, communicator_of
+from distgpu.rows._operands import check_distributed, check_real
 from distgpu.rows._sort_rows import RowSort
 
 

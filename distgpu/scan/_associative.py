@@ -8,12 +8,12 @@ from typing import Any
 
 from distgpu._arguments import as_flag, switch
 from distgpu._errors import BadType, BadValue, named, warn
-from distgpu.array import DistArray
+from distgpu.array import DistArray, communicator_of
 from distgpu.backends import Buffer, view
 from distgpu.comm import peers_of
 from distgpu.kernel import supported
 from distgpu.plan import Call, Prepared, recordable, refuse
-from distgpu.scan._calling import Scanner, comm_of
+from distgpu.scan._calling import Scanner
 from distgpu.scan._combine import start, statements, users_operator
 from distgpu.scan._laws import broken_laws
 from distgpu.scan._request import Scan, checked_axis, prepare_scan
@@ -114,7 +114,7 @@ def associative_scan(
         )
         complaints = _complaints(inputs[:-1], *options[:2]) if switch("DISTGPU_DEBUG") else []
     except Exception as error:
-        comm = comm_of([*(a if isinstance(a, tuple) else [a]), segments])
+        comm = communicator_of([*(a if isinstance(a, tuple) else [a]), segments])
         return refuse(_NAME, None if comm is None else peers_of(comm), error)
     result = _SCANNER(inputs, outputs, options)
     for complaint in complaints:

@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from distgpu.array import DistArray
+from distgpu.array import DistArray, communicator_of
 from distgpu.backends import HOST, DType
-from distgpu.comm import Communicator, collectively_if_checked, peers_of
+from distgpu.comm import collectively_if_checked, peers_of
 from distgpu.kernel import computable
 from distgpu.plan import Call, Invocation, Number, Operation, PlanCache, Prepared, Varying, run
 
 _PLANS = PlanCache()
-
-
-def comm_of(arrays: Sequence[Any]) -> Communicator | None:
-    for x in arrays:
-        if isinstance(x, DistArray):
-            return x.comm
-    return None
 
 
 def _kind(x: Any) -> DType | type | None:
@@ -69,7 +62,7 @@ class Scanner:
     ) -> Any:
         """`numbers` are for `Scanning.number`, in the order of its calls."""
         # The host cuts its lines by the number of threads, which a later `init` may change.
-        comm, arrays, keyed = comm_of(inputs), inputs + outputs, (*options, HOST.units)
+        comm, arrays, keyed = communicator_of(inputs), inputs + outputs, (*options, HOST.units)
         operation, ranks = (self._local, None) if comm is None else (self._distributed, peers_of(comm))
         if record:
             return Invocation(operation, ranks, keyed, arrays, _recorded(numbers or {}))

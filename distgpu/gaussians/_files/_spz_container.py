@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from distgpu._errors import BadValue, Error, also
+from distgpu._errors import BadValue, import_extra
 from distgpu.comm import Communicator, allgather_objects, collectively
 from distgpu.files import Source
 from distgpu.gaussians._files._checksum import joined_crc
@@ -59,12 +59,7 @@ class Header(NamedTuple):
 
 
 def import_zstandard() -> Any:
-    try:
-        import zstandard
-    except ImportError as error:
-        cure = "pip install 'distgpu[spz]'"
-        raise also(Error, ImportError)(f"SPZ 4 needs zstandard ({error}): {cure}") from None
-    return zstandard
+    return import_extra("zstandard", "SPZ 4 needs zstandard", "pip install 'distgpu[spz]'")
 
 
 class SpzFile:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from distgpu._errors import as_path, warn
+from distgpu._errors import as_path, shown, warn
 from distgpu.backends import Buffer, on_host
 from distgpu.comm import Communicator, allgather_objects, broadcast_object, collectively
 from distgpu.files import check_writable, shared_file
@@ -36,8 +36,7 @@ class Losses(NamedTuple):
     clamped: dict[str, int]
 
     def omissions(self) -> str:
-        """A name from a file must not steer the terminal."""
-        return ", ".join(name if name.isprintable() else ascii(name) for name in self.omitted)
+        return ", ".join(map(shown, self.omitted))
 
     def __str__(self) -> str:
         clauses = [f"left out {self.omissions()}"] if self.omitted else []
